@@ -1,0 +1,15 @@
+//! The error type, and the plain data that `lake` produces and `planner` consumes.
+//!
+//! Those two crates must not know each other, so what they share lives here.
+
+mod error;
+mod layout;
+mod nearest;
+mod sendable;
+mod statistics;
+
+pub use error::{Error, ErrorKind, Result};
+pub use layout::{Clustering, PartitionField, PartitionGroup, ScanPart, SortColumn, Transform};
+pub use nearest::{did_you_mean, nearest};
+pub use sendable::Sendable;
+pub use statistics::{ColumnStatistics, ScanFacts};

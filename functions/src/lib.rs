@@ -1,0 +1,21 @@
+//! What SQL's scalars and aggregates mean in linn.
+//!
+//! The expressions are DataFusion's, but the meaning is PostgreSQL's: a number that does not fit its type
+//! is an error, where DataFusion wraps around. So every expression is compiled by [`physical`] or
+//! [`aggregate`] and folded by [`simplify`], and none by DataFusion directly. This crate does no I/O.
+
+mod aggregates;
+mod compile;
+mod failure;
+mod registry;
+mod scalars;
+mod simplify;
+pub mod transform;
+pub mod wire;
+
+pub use aggregates::single_value;
+pub use compile::{aggregate, physical};
+pub use failure::can_fail;
+pub use registry::{Registry, registry};
+pub use scalars::{only_row, quotient, scale_interval};
+pub use simplify::simplify;

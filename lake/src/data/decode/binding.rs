@@ -1,0 +1,189 @@
+//! Finds a table's columns in a file, and gives their values the table's types.
+//!
+//! A field with an id is found by that id or, in a file without ids, through the name mapping. One without is
+//! found by name. Position never counts, and what a file lacks is NULL.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_null_array};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields};
+use datafusion::common::ScalarValue;
+use linn_common::{Error, Result};
+
+use super::Footer;
+use crate::data::types::cast_exactly;
+use crate::data::{MappedField, ScanSpec, Split, engine_type, field_id};
+
+/// Where the values of one of a table's columns come from, for one file.
+pub enum Binding {
+    Constant(ScalarValue),
+    Stored(StoredColumn),
+}
+
+#[derive(Clone)]
+pub struct StoredColumn {
+    /// Its position among the file's top-level columns.
+    pub(super) root: usize,
+    /// Its position among the file's leaves, unless it is nested.
+    pub(super) leaf: Option<usize>,
+    pub(super) stored: FieldRef,
+    pub(super) data_type: DataType,
+    wanted: FieldRef,
+    /// The name mapping of its children.
+    mapping: Arc<[MappedField]>,
+}
+
+impl Binding {
+    /// Binds the column at `position` of the spec's schema.
+    pub fn new(spec: &ScanSpec, position: usize, split: &Split, footer: &Footer) -> Result<Self> {
+        let wanted = &spec.schema.fields()[position];
+        let data_type = engine_type(wanted.data_type());
+        if let Some(value) = split.constant(position) {
+            return Ok(Self::Constant(value.cast_to(&data_type)?));
+        }
+        let Some(root) = find(wanted, footer.fields(), &spec.name_mapping) else {
+            return Ok(Self::Constant(ScalarValue::try_new_null(&data_type)?));
+        };
+        let stored = Arc::clone(&footer.fields()[root]);
+        let leaf = if stored.data_type().is_nested() { None } else { footer.leaves(root).next() };
+        let mapping = children(wanted, &spec.name_mapping).into();
+        let column = StoredColumn { root, leaf, stored, data_type, wanted: Arc::clone(wanted), mapping };
+        // Statistics are cast too, so a type that cannot be read must be refused before they prune anything.
+        column.conform(new_null_array(column.stored.data_type(), 0))?;
+        Ok(Self::Stored(column))
+    }
+}
+
+impl StoredColumn {
+    pub(super) fn conform(&self, values: ArrayRef) -> Result<ArrayRef> {
+        if !self.data_type.is_nested() && *values.data_type() == self.data_type {
+            return Ok(values);
+        }
+        let conformed = conform(&values, self.wanted.data_type(), &self.mapping);
+        conformed.map_err(|error| Error::storage(format!("column `{}`: {error}", self.wanted.name())))
+    }
+
+    /// The size of the column in the file, over all row groups.
+    pub fn stored_bytes(&self, footer: &Footer) -> u64 {
+        let sizes = |leaf| footer.groups().map(move |group| footer.chunk(group, leaf).compressed_size());
+        footer.leaves(self.root).flat_map(sizes).fold(0, |sum, size| sum.saturating_add(size.max(0) as u64))
+    }
+}
+
+fn find(wanted: &Field, stored: &Fields, mapping: &[MappedField]) -> Option<usize> {
+    let named = |name: &String| stored.iter().position(|field| field.name() == name);
+    match field_id(wanted) {
+        Some(id) if stored.iter().any(|field| field_id(field).is_some()) => {
+            stored.iter().position(|field| field_id(field) == Some(id))
+        }
+        Some(id) if !mapping.is_empty() => {
+            mapping.iter().find(|entry| entry.field_id == Some(id))?.names.iter().find_map(named)
+        }
+        _ => named(wanted.name()),
+    }
+}
+
+fn children<'a>(field: &Field, mapping: &'a [MappedField]) -> &'a [MappedField] {
+    let entry = field_id(field).and_then(|id| mapping.iter().find(|entry| entry.field_id == Some(id)));
+    entry.map_or(&[], |entry| &entry.fields)
+}
+
+/// Gives `values` the engine's form of `wanted`, whose children `mapping` describes.
+fn conform(values: &ArrayRef, wanted: &DataType, mapping: &[MappedField]) -> Result<ArrayRef> {
+    let child =
+        |values: &ArrayRef, field: &Field| conform(values, field.data_type(), children(field, mapping));
+    let result = engine_type(wanted);
+    Ok(match (values.data_type(), wanted, &result) {
+        (DataType::Null, ..) => new_null_array(&result, values.len()),
+        (DataType::Struct(stored), DataType::Struct(fields), DataType::Struct(plain)) => {
+            let parent = values.as_struct();
+            let columns = fields.iter().map(|field| match find(field, stored, mapping) {
+                Some(index) => child(parent.column(index), field),
+                None => Ok(new_null_array(&engine_type(field.data_type()), values.len())),
+            });
+            let (columns, nulls) = (columns.collect::<Result<_>>()?, parent.nulls().cloned());
+            Arc::new(StructArray::try_new_with_length(plain.clone(), columns, nulls, values.len())?)
+        }
+        (DataType::List(_), DataType::List(item), DataType::List(plain)) => {
+            let list = values.as_list::<i32>();
+            let items = child(list.values(), item)?;
+            Arc::new(ListArray::try_new(
+                Arc::clone(plain),
+                list.offsets().clone(),
+                items,
+                list.nulls().cloned(),
+            )?)
+        }
+        (DataType::Map(..), DataType::Map(entries, _), DataType::Map(plain, _)) => {
+            let (DataType::Struct(pair), DataType::Struct(plain_pair)) =
+                (entries.data_type(), plain.data_type())
+            else {
+                return Err(Error::internal("a map's entries are not pairs"));
+            };
+            let map = values.as_map();
+            let columns =
+                map.entries().columns().iter().zip(pair).map(|(values, field)| child(values, field));
+            let pairs = StructArray::try_new(plain_pair.clone(), columns.collect::<Result<_>>()?, None)?;
+            Arc::new(MapArray::try_new(
+                Arc::clone(plain),
+                map.offsets().clone(),
+                pairs,
+                map.nulls().cloned(),
+                false,
+            )?)
+        }
+        (stored, ..) if is_readable_as(&engine_type(stored), &result) => cast_exactly(values, &result)?,
+        (stored, ..) => {
+            return Err(Error::storage(format!("the file holds {stored}, which is not {result}")));
+        }
+    })
+}
+
+/// Every such conversion keeps the order of values, so bounds stay bounds.
+fn is_readable_as(stored: &DataType, wanted: &DataType) -> bool {
+    use DataType::*;
+    match (stored, wanted) {
+        // Old writers leave out the annotations that tell these apart.
+        (Binary, Utf8View) | (Utf8View | FixedSizeBinary(_), Binary) | (Timestamp(..), Timestamp(..)) => true,
+        _ => !wanted.is_nested() && common_type(stored, wanted).as_ref() == Some(wanted),
+    }
+}
+
+/// The engine type that can hold the values of two engine types, if there is one.
+pub fn common_type(a: &DataType, b: &DataType) -> Option<DataType> {
+    use DataType::*;
+    let digits = |number: &DataType| match number {
+        Int8 => Some((3, 0)),
+        Int16 => Some((5, 0)),
+        Int32 => Some((10, 0)),
+        Int64 => Some((19, 0)),
+        Decimal128(precision, scale) => Some((i16::from(*precision) - i16::from(*scale), *scale)),
+        _ => None,
+    };
+    let common_field = |a: &FieldRef, b: &Field| {
+        Some(Arc::new(a.as_ref().clone().with_data_type(common_type(a.data_type(), b.data_type())?)))
+    };
+    match (a, b) {
+        _ if a == b => Some(a.clone()),
+        (Null, other) | (other, Null) => Some(other.clone()),
+        _ if a.is_integer() && b.is_integer() => Some(if digits(a) > digits(b) { a } else { b }.clone()),
+        _ if a.is_numeric() && b.is_numeric() && (a.is_floating() || b.is_floating()) => Some(Float64),
+        (Date32, stamp @ Timestamp(_, None)) | (stamp @ Timestamp(_, None), Date32) => Some(stamp.clone()),
+        (List(a), List(b)) => Some(List(common_field(a, b)?)),
+        (Map(a, _), Map(b, _)) => Some(Map(common_field(a, b)?, false)),
+        (Struct(a), Struct(b)) => {
+            let shared = a.iter().map(|field| match b.find(field.name()) {
+                Some((_, other)) => common_field(field, other),
+                None => Some(Arc::clone(field)),
+            });
+            let added = b.iter().filter(|field| a.find(field.name()).is_none()).cloned().map(Some);
+            Some(Struct(shared.chain(added).collect::<Option<_>>()?))
+        }
+        _ => {
+            let ((whole_a, scale_a), (whole_b, scale_b)) = (digits(a)?, digits(b)?);
+            let scale = scale_a.max(scale_b);
+            let precision = whole_a.max(whole_b) + i16::from(scale);
+            (precision <= 38).then_some(Decimal128(precision as u8, scale))
+        }
+    }
+}

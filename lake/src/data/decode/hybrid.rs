@@ -1,0 +1,121 @@
+//! Parquet's mix of run-length encoding and bit packing, which holds dictionary codes and NULL flags.
+
+use arrow::array::BooleanBufferBuilder;
+use arrow::buffer::NullBuffer;
+use linn_common::Result;
+
+use crate::data::storage::damaged;
+
+type Unpacker = fn(&[u8], &mut [[u32; 8]]);
+
+enum Run<'a> {
+    Repeated(u32),
+    /// The packed values, and whatever follows them.
+    Packed(&'a [u8]),
+}
+
+/// Splits the next run off `bytes`, and gives its length, which is at most `wanted`.
+fn next_run<'a>(bytes: &mut &'a [u8], width: usize, wanted: usize) -> Option<(Run<'a>, usize)> {
+    let header_bytes = bytes.iter().take(5).position(|byte| byte & 0x80 == 0)? + 1;
+    let (header, body) = bytes.split_at(header_bytes);
+    let header = header.iter().rev().fold(0, |high, byte| high << 7 | usize::from(byte & 0x7f));
+    if header & 1 == 0 {
+        let (value, rest) = body.split_at_checked(width.div_ceil(8))?;
+        *bytes = rest;
+        let value = value.iter().rev().fold(0, |high, byte| high << 8 | u32::from(*byte));
+        return Some((Run::Repeated(value), wanted.min(header >> 1)));
+    }
+    let count = wanted.min((header >> 1) * 8);
+    // Some writers leave out the padding of the last run.
+    *bytes = body.get((count * width).div_ceil(8)..)?;
+    Some((Run::Packed(body), count))
+}
+
+/// Decodes `count` values of `width` bits.
+pub fn codes(mut bytes: &[u8], width: u8, count: usize) -> Result<Vec<u32>> {
+    macro_rules! unpackers {
+        ($($width:literal)*) => { [$(unpack::<$width> as Unpacker,)*] };
+    }
+    const UNPACKERS: [Unpacker; 33] =
+        unpackers!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32);
+    let width = usize::from(width);
+    let unpack = UNPACKERS.get(width).ok_or_else(|| damaged("dictionary codes are wider than 32 bits"))?;
+    let mut codes = vec![0; count + 8];
+    let mut done = 0;
+    while done < count {
+        let run = next_run(&mut bytes, width, count - done);
+        let (run, length) = run.ok_or_else(|| damaged("a page has too few dictionary codes"))?;
+        match run {
+            Run::Repeated(code) => codes[done..done + length].fill(code),
+            Run::Packed(bits) => {
+                unpack(bits, codes[done..done + length.next_multiple_of(8)].as_chunks_mut().0)
+            }
+        }
+        done += length;
+    }
+    codes.truncate(count);
+    Ok(codes)
+}
+
+/// Eight values take `WIDTH` bytes, so within a group every shift is a constant.
+fn unpack<const WIDTH: usize>(bits: &[u8], groups: &mut [[u32; 8]]) {
+    /// The widest group, and room to load a whole word at its last value.
+    const REACH: usize = 40;
+    let unpack_group = |bytes: &[u8; REACH], group: &mut [u32; 8]| {
+        for (index, value) in group.iter_mut().enumerate() {
+            let word = bytes[index * WIDTH / 8..].first_chunk().map_or(0, |word| u64::from_le_bytes(*word));
+            *value = ((word >> (index * WIDTH % 8)) & ((1 << WIDTH) - 1)) as u32;
+        }
+    };
+    for (index, group) in groups.iter_mut().enumerate() {
+        let rest = bits.get(index * WIDTH..).unwrap_or_default();
+        if let Some(bytes) = rest.first_chunk() {
+            unpack_group(bytes, group);
+        } else {
+            let mut padded = [0; REACH];
+            padded[..rest.len()].copy_from_slice(rest);
+            unpack_group(&padded, group);
+        }
+    }
+}
+
+/// Decodes the definition levels of a flat column; `None` if no row is NULL.
+pub fn nulls(mut bytes: &[u8], count: usize) -> Result<Option<NullBuffer>> {
+    let mut present = BooleanBufferBuilder::new(0);
+    while present.len() < count {
+        let run = next_run(&mut bytes, 1, count - present.len());
+        match run.ok_or_else(|| damaged("a page has too few NULL flags"))? {
+            (Run::Repeated(1), length) if length == count => return Ok(None),
+            (Run::Repeated(level), length) => present.append_n(length, level != 0),
+            (Run::Packed(bits), length) => present.append_packed_range(0..length, bits),
+        }
+    }
+    Ok(Some(NullBuffer::new(present.finish())).filter(|nulls| nulls.null_count() > 0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn unpacks_every_width() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for width in 0..=32_usize {
+            let values: Vec<u32> = (0..101).map(|_| (random.u64(..) & ((1 << width) - 1)) as u32).collect();
+            let mut bytes = vec![0; 1 + (101 * width).div_ceil(8)];
+            bytes[0] = 13 << 1 | 1;
+            for bit in 0..101 * width {
+                bytes[1 + bit / 8] |= ((values[bit / width] >> (bit % width) & 1) as u8) << (bit % 8);
+            }
+            assert_eq!(codes(&bytes, width as u8, 101).unwrap(), values, "width {width}");
+        }
+    }
+
+    #[test]
+    fn mixes_runs_and_refuses_too_few() {
+        // Three times 5, then 0 to 7 packed as in the format's own example.
+        let bytes = [3 << 1, 5, 1 << 1 | 1, 0b1000_1000, 0b1100_0110, 0b1111_1010];
+        assert_eq!(codes(&bytes, 3, 11).unwrap(), [5, 5, 5, 0, 1, 2, 3, 4, 5, 6, 7]);
+        assert!(codes(&bytes, 3, 12).unwrap_err().message.contains("too few"));
+    }
+}

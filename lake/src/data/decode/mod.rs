@@ -1,0 +1,149 @@
+//! Decodes Parquet: the chosen rows of one column at a time, and no more than that.
+//!
+//! Flat columns in the plain and dictionary encodings, which is nearly all that engines write, are decoded by
+//! [`flat`], straight into the engine's types. All others go through the `parquet` crate's own reader, in
+//! [`general`]. Both answer the same question, so filters need not know which they ask.
+
+mod binding;
+mod fetched;
+mod flat;
+mod footer;
+mod general;
+mod hybrid;
+mod page;
+mod rows;
+mod statistics;
+
+use std::ops::Range;
+
+use arrow::array::ArrayRef;
+use datafusion::common::ScalarValue;
+use linn_common::Result;
+use parquet::file::page_index::offset_index::PageLocation;
+
+pub use binding::{Binding, StoredColumn, common_type};
+use fetched::Fetched;
+use flat::FlatReader;
+pub use footer::{Footer, without_panic};
+use general::GeneralReader;
+pub use rows::Rows;
+pub use statistics::Zones;
+
+use super::storage::InputFile;
+
+/// The most rows in a batch.
+pub const BATCH_ROWS: usize = 8192;
+
+/// One column of one row group.
+///
+/// Rows may be asked for more than once, but each must either have been asked for before or lie after all
+/// that were: what lies between is skipped for good.
+pub enum ColumnReader {
+    /// A partition value, or the NULL of a column that the file lacks.
+    Constant(ScalarValue),
+    Decoded(ArrayRef),
+    Flat(Box<FlatReader>, StoredColumn),
+    General(Box<GeneralReader>, StoredColumn),
+}
+
+impl ColumnReader {
+    /// Fetches what it takes to decode the rows in `ranges` of row group `group`.
+    pub async fn open(
+        binding: &Binding,
+        file: &InputFile,
+        footer: &Footer,
+        group: usize,
+        ranges: &[Range<u32>],
+    ) -> Result<Self> {
+        let column = match binding {
+            Binding::Constant(value) => return Ok(Self::Constant(value.clone())),
+            Binding::Stored(column) => column.clone(),
+        };
+        let rows = footer.rows(group);
+        let stored = column.stored.data_type();
+        if let Some(chunk) = column.leaf.map(|leaf| footer.chunk(group, leaf))
+            && let Some(layout) = page::Layout::of(chunk, stored)
+        {
+            let is_whole = matches!(ranges, [only] if *only == (0..rows));
+            let pages = if is_whole { None } else { footer::page_locations(file, chunk, rows).await? };
+            let whole = footer::byte_range(chunk)?;
+            let wanted = match &pages {
+                Some(pages) => bytes_of_pages(pages, whole.start, rows, ranges),
+                None => vec![whole],
+            };
+            let bytes = Fetched::new(file, wanted).await?;
+            let reader = FlatReader::new(bytes, chunk, pages, rows, layout, stored.clone())?;
+            return Ok(Self::Flat(Box::new(reader), column));
+        }
+        let chunks = footer.leaves(column.root).map(|leaf| footer::byte_range(footer.chunk(group, leaf)));
+        let bytes = Fetched::new(file, chunks.collect::<Result<_>>()?).await?;
+        Ok(Self::General(Box::new(GeneralReader::new(bytes, footer, group, column.root)), column))
+    }
+
+    /// Decompresses the pages that hold `rows`. [`Self::read`] does that too if need be.
+    pub fn load(&mut self, rows: &Rows) -> Result<()> {
+        match self {
+            Self::Constant(_) | Self::Decoded(_) => Ok(()),
+            Self::Flat(reader, _) => reader.load(rows),
+            Self::General(reader, _) => reader.load(rows),
+        }
+    }
+
+    pub fn read(&mut self, rows: &Rows) -> Result<ArrayRef> {
+        self.load(rows)?;
+        match self {
+            Self::Constant(value) => Ok(value.to_array_of_size(rows.len())?),
+            Self::Decoded(values) => rows.take(values, 0),
+            Self::Flat(reader, column) => column.conform(reader.read(rows)?),
+            Self::General(reader, column) => column.conform(reader.read(rows)?),
+        }
+    }
+
+    /// Forgets the rows before `row`.
+    pub fn release(&mut self, row: u32) {
+        match self {
+            Self::Constant(_) | Self::Decoded(_) => {}
+            Self::Flat(reader, _) => reader.release(row),
+            Self::General(reader, _) => reader.release(row),
+        }
+    }
+
+    /// The column's dictionary, if all loaded rows are codes into it.
+    pub fn coded(&self) -> Option<Coded<'_>> {
+        match self {
+            Self::Flat(reader, column) => Some(Coded { entries: reader.coded_entries()?, reader, column }),
+            _ => None,
+        }
+    }
+}
+
+/// A dictionary-encoded column, on which a filter needs testing only once for each distinct value.
+pub struct Coded<'a> {
+    pub entries: usize,
+    reader: &'a FlatReader,
+    column: &'a StoredColumn,
+}
+
+impl Coded<'_> {
+    /// The dictionary's values, the last of which is NULL. They are the same for the whole row group.
+    pub fn dictionary(&self) -> Result<ArrayRef> {
+        self.column.conform(self.reader.dictionary()?)
+    }
+
+    /// The rows whose entry in the dictionary passes.
+    pub fn select(&self, rows: &Rows, passes: &[bool]) -> Rows {
+        self.reader.select(rows, passes)
+    }
+}
+
+/// The bytes of the dictionary, which lies ahead of the first page, and of the pages that `ranges` touch.
+fn bytes_of_pages(pages: &[PageLocation], start: u64, rows: u32, ranges: &[Range<u32>]) -> Vec<Range<u64>> {
+    let dictionary = pages.first().map(|first| start..first.offset as u64);
+    let touched = pages.iter().zip(footer::page_rows(pages, rows)).filter(|(_, held)| {
+        let next = ranges.partition_point(|range| range.end <= held.start);
+        ranges.get(next).is_some_and(|range| range.start < held.end)
+    });
+    let bytes =
+        |page: &PageLocation| page.offset as u64..page.offset as u64 + page.compressed_page_size as u64;
+    dictionary.into_iter().chain(touched.map(|(page, _)| bytes(page))).collect()
+}

@@ -1,0 +1,117 @@
+//! The rows of a row group that are still wanted.
+
+use std::ops::Range;
+
+use arrow::array::{ArrayRef, UInt32Array};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::take;
+use linn_common::Result;
+
+/// Ascending row numbers, counted from the start of the row group.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Rows {
+    Range(Range<u32>),
+    List(Vec<u32>),
+}
+
+/// Those of some [`Rows`] that lie in one page.
+pub enum Part<'a> {
+    Range(Range<u32>),
+    List(&'a [u32]),
+}
+
+impl Rows {
+    pub const NONE: Self = Self::Range(0..0);
+
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Range(range) => range.len(),
+            Self::List(list) => list.len(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The first row that is not before `row`.
+    pub fn first_from(&self, row: u32) -> Option<u32> {
+        match self {
+            Self::Range(range) => Some(range.start.max(row)).filter(|first| *first < range.end),
+            Self::List(list) => list.get(list.partition_point(|listed| *listed < row)).copied(),
+        }
+    }
+
+    /// `None` if no row is in `span`.
+    pub fn within(&self, span: &Range<u32>) -> Option<Part<'_>> {
+        match self {
+            Self::Range(range) => {
+                let shared = range.start.max(span.start)..range.end.min(span.end);
+                (!shared.is_empty()).then_some(Part::Range(shared))
+            }
+            Self::List(list) => {
+                let list = &list[list.partition_point(|row| *row < span.start)..];
+                let list = &list[..list.partition_point(|row| *row < span.end)];
+                (!list.is_empty()).then_some(Part::List(list))
+            }
+        }
+    }
+
+    /// The rows whose bit is set; `keep` has one for each.
+    pub fn filter(self, keep: &BooleanBuffer) -> Self {
+        let count = keep.count_set_bits();
+        if count == self.len() {
+            return self;
+        }
+        // Sorted data passes in one piece, which is cheaper to read than a list.
+        if let (Self::Range(range), Some((start, end))) = (&self, keep.set_slices().next())
+            && end - start == count
+        {
+            return Self::Range(range.start + start as u32..range.start + end as u32);
+        }
+        let mut kept = Vec::with_capacity(count);
+        match &self {
+            Self::Range(range) => kept.extend(keep.set_indices_u32().map(|index| range.start + index)),
+            Self::List(list) => kept.extend(keep.set_indices().map(|index| list[index])),
+        }
+        Self::List(kept)
+    }
+
+    /// These rows of `values`, whose first is row `first`.
+    pub fn take(&self, values: &ArrayRef, first: u32) -> Result<ArrayRef> {
+        match self {
+            Self::Range(range) => Part::Range(range.clone()).take(values, first),
+            Self::List(list) => Part::List(list).take(values, first),
+        }
+    }
+}
+
+impl Part<'_> {
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Range(range) => range.len(),
+            Self::List(list) => list.len(),
+        }
+    }
+
+    pub fn take(&self, values: &ArrayRef, first: u32) -> Result<ArrayRef> {
+        match self {
+            Self::Range(range) => Ok(values.slice((range.start - first) as usize, range.len())),
+            Self::List(list) => {
+                Ok(take(values, &UInt32Array::from_iter_values(list.iter().map(|row| row - first)), None)?)
+            }
+        }
+    }
+
+    /// Appends `convert(items[row - first])` for each row.
+    #[inline]
+    pub fn gather<S: Copy, T>(&self, items: &[S], first: u32, out: &mut Vec<T>, convert: impl Fn(S) -> T) {
+        match self {
+            Self::Range(range) => {
+                let items = &items[(range.start - first) as usize..(range.end - first) as usize];
+                out.extend(items.iter().map(|item| convert(*item)));
+            }
+            Self::List(list) => out.extend(list.iter().map(|row| convert(items[(row - first) as usize]))),
+        }
+    }
+}

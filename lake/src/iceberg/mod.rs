@@ -1,0 +1,45 @@
+//! Apache Iceberg tables and views: the coordinator's side, from metadata to splits and from reports to commits.
+//!
+//! The `iceberg` crate supplies table metadata and Puffin files. Manifests are read and written here, because
+//! that crate finds their fields by name rather than by id, and builds several hash maps for each file.
+
+mod append;
+mod avro;
+mod commit;
+mod ddl;
+mod files;
+mod locate;
+mod manifest;
+mod manifest_writer;
+pub(crate) mod metadata;
+mod scan;
+mod statistics;
+mod table;
+mod types;
+mod values;
+mod view;
+
+pub(crate) use append::Append;
+pub(crate) use commit::{Failure, Operation, Premise, commit};
+pub(crate) use ddl::{Alter, stage};
+pub(crate) use files::Files;
+pub(crate) use locate::find_metadata;
+pub(crate) use statistics::Analyze;
+pub(crate) use table::IcebergTable;
+pub(crate) use view::{describe_view, view_metadata};
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use linn_common::Error;
+
+/// The library's complaint about what a statement asks for.
+fn invalid(error: iceberg::Error) -> Error {
+    Error::invalid(error.message())
+}
+
+/// Stable within a process.
+pub(crate) fn fingerprint(parts: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    parts.hash(&mut hasher);
+    hasher.finish()
+}

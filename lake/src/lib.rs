@@ -1,0 +1,37 @@
+//! Tables and their files: catalogs, snapshots, pruning, reading, writing and commits.
+//!
+//! ```text
+//! coordinator   Warehouse ─load─▶ Table ─prune─▶ PrunedScan          Write ◀─commit── reports
+//!                                                    │ splits          │ sink spec       ▲
+//! executors                                          ▼                 ▼                 │
+//!                                              data::Scanner ─ rows ─▶ data::Sink ───────┘
+//! ```
+//!
+//! [`Warehouse`] is the way in for the coordinator, and [`data`] is all that executors use. No type of a table
+//! format leaves this crate.
+
+mod catalog;
+mod clustering;
+pub mod data;
+mod definition;
+mod iceberg;
+mod identity;
+mod lease;
+mod names;
+mod prune;
+mod storage;
+mod table;
+#[cfg(test)]
+mod tests;
+mod warehouse;
+mod write;
+
+pub use catalog::RelationKind;
+pub use definition::{
+    Alteration, COMMENT_KEY, IfExists, PartitionFieldRef, SortField, TableDefinition, ViewDefinition,
+};
+pub use identity::WarehouseIdentity;
+pub use names::{CATALOG, DEFAULT_NAMESPACE, Name, TableName};
+pub use table::{PrunedScan, Table, TableDescription};
+pub use warehouse::{PathCheck, Relation, View, Warehouse};
+pub use write::{Analysis, Write};

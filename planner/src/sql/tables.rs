@@ -1,0 +1,321 @@
+//! The statements about namespaces, tables and views, in the forms of Spark's Iceberg SQL.
+
+use std::collections::HashSet;
+
+use datafusion::sql::sqlparser::tokenizer::Token;
+use linn_common::{Error, Result, Transform, did_you_mean};
+
+use super::parser::Parser;
+use super::{
+    ColumnDefinition, CreateTable, CreateView, OrderTerm, PartitionTerm, Properties, Statement, TableChange,
+    refusals, types,
+};
+
+const NAMESPACE_WORDS: [&str; 3] = ["NAMESPACE", "SCHEMA", "DATABASE"];
+const TRANSFORMS: [&str; 7] = ["bucket", "truncate", "years", "months", "days", "hours", "identity"];
+
+impl Parser<'_> {
+    pub fn create(&mut self) -> Result<Statement> {
+        self.refuse(refusals::CREATE)?;
+        if self.words("TABLE") {
+            self.create_table().map(Statement::CreateTable)
+        } else if self.words("VIEW") {
+            self.create_view(false)
+        } else if self.words("OR REPLACE VIEW") {
+            self.create_view(true)
+        } else if self.any_of(&NAMESPACE_WORDS) {
+            let (if_not_exists, name) = (self.words("IF NOT EXISTS"), self.name()?);
+            let mut properties = Properties::new();
+            while self.describing_clause(&["WITH PROPERTIES", "WITH DBPROPERTIES"], &mut properties)? {}
+            self.refuse(refusals::NAMESPACE_OPTIONS)?;
+            Ok(Statement::CreateNamespace { name, if_not_exists, properties })
+        } else {
+            Err(self.expected("TABLE, VIEW or NAMESPACE"))
+        }
+    }
+
+    fn create_table(&mut self) -> Result<CreateTable> {
+        let (if_not_exists, name) = (self.words("IF NOT EXISTS"), self.name()?);
+        let mut columns = Vec::new();
+        if self.peek() == &Token::LParen {
+            columns = self.bracketed(Self::column_definition)?;
+        }
+        let (mut partitioning, mut properties) = (Vec::new(), Properties::new());
+        loop {
+            self.refuse(refusals::TABLE_OPTIONS)?;
+            if self.words("USING") {
+                if !self.words("ICEBERG") {
+                    let at = self.index();
+                    let message =
+                        format!("USING {} is not supported: tables are Iceberg tables", self.identifier()?);
+                    return Err(self.at_token(at, Error::unsupported(message)));
+                }
+            } else if partitioning.is_empty() && self.words("PARTITIONED BY") {
+                partitioning = self.bracketed(|parser| parser.partition_term_or_column(&mut columns))?;
+            } else if !self.describing_clause(&["TBLPROPERTIES"], &mut properties)? {
+                break;
+            }
+        }
+        if columns.is_empty() != self.at("AS") {
+            return Err(if columns.is_empty() {
+                self.expected("a list of columns, or AS and a query")
+            } else {
+                self.here(Error::invalid(
+                    "CREATE TABLE ... AS takes its columns from the query: leave out the list",
+                ))
+            });
+        }
+        let query = self.words("AS").then(|| self.query()).transpose()?;
+        check_distinct(columns.iter().map(|column| &column.name))?;
+        Ok(CreateTable { name, if_not_exists, columns, partitioning, properties, query })
+    }
+
+    fn column_definition(&mut self) -> Result<ColumnDefinition> {
+        self.refuse(refusals::TABLE_CONSTRAINTS)?;
+        if let Some(constraint) = ["UNIQUE", "CHECK"].into_iter().find(|word| self.at(word) && self.at_call())
+        {
+            return Err(self.unsupported(constraint));
+        }
+        let name = self.identifier()?.text;
+        let at = self.index();
+        let written = self.borrow_rule(|parser| parser.parse_data_type())?;
+        let data_type = types::arrow_type(&written).map_err(|error| self.at_token(at, error))?;
+        let mut column = ColumnDefinition { name, data_type, nullable: true, comment: None };
+        loop {
+            self.refuse(refusals::COLUMN_OPTIONS)?;
+            if self.words("NOT NULL") {
+                column.nullable = false;
+            } else if self.words("COMMENT") {
+                column.comment = Some(self.string()?);
+            } else if !(column.nullable && self.words("NULL")) {
+                return Ok(column);
+            }
+        }
+    }
+
+    fn at_call(&self) -> bool {
+        self.rest().get(1).is_some_and(|second| second.token == Token::LParen)
+    }
+
+    /// As in Hive, `PARTITIONED BY (day date)` also adds the column to the table.
+    fn partition_term_or_column(&mut self, columns: &mut Vec<ColumnDefinition>) -> Result<PartitionTerm> {
+        if !self.rest().get(1).is_some_and(|second| matches!(second.token, Token::Word(_))) {
+            return self.partition_term();
+        }
+        let definition = self.column_definition()?;
+        let column = super::Identifier { text: definition.name.clone(), quoted: true };
+        columns.push(definition);
+        Ok(PartitionTerm { column, transform: Transform::Identity })
+    }
+
+    fn partition_term(&mut self) -> Result<PartitionTerm> {
+        if !self.at_call() {
+            return Ok(PartitionTerm { column: self.top_level_column()?, transform: Transform::Identity });
+        }
+        let at = self.index();
+        let function = self.identifier()?.folded();
+        self.advance();
+        let transform = match function.as_str() {
+            "bucket" => return self.counted_term(Transform::Bucket, "the number of buckets"),
+            "truncate" => return self.counted_term(Transform::Truncate, "the width"),
+            "identity" => Transform::Identity,
+            "year" | "years" => Transform::Year,
+            "month" | "months" => Transform::Month,
+            "day" | "days" | "date" => Transform::Day,
+            "hour" | "hours" | "date_hour" => Transform::Hour,
+            other => {
+                let message =
+                    format!("unknown partition transform `{other}`{}", did_you_mean(other, TRANSFORMS));
+                return Err(self.at_token(at, Error::unknown_object(message)));
+            }
+        };
+        let column = self.top_level_column()?;
+        self.expect_symbol(&Token::RParen)?;
+        Ok(PartitionTerm { column, transform })
+    }
+
+    /// The rest of `bucket(16, id)`, or of `bucket(id, 16)` as Trino writes it.
+    fn counted_term(&mut self, transform: fn(u32) -> Transform, meaning: &str) -> Result<PartitionTerm> {
+        let (column, count);
+        if matches!(self.peek(), Token::Word(_)) {
+            column = self.top_level_column()?;
+            self.expect_symbol(&Token::Comma)?;
+            count = self.positive(meaning)?;
+        } else {
+            count = self.positive(meaning)?;
+            self.expect_symbol(&Token::Comma)?;
+            column = self.top_level_column()?;
+        }
+        self.expect_symbol(&Token::RParen)?;
+        Ok(PartitionTerm { column, transform: transform(count) })
+    }
+
+    fn positive(&mut self, meaning: &str) -> Result<u32> {
+        let number =
+            if let Token::Number(digits, _) = self.peek() { digits.parse::<i32>().ok() } else { None };
+        let Some(number @ 1..) = number else {
+            return Err(
+                self.here(Error::invalid(format!("{meaning} must be a whole number from 1 to {}", i32::MAX)))
+            );
+        };
+        self.advance();
+        Ok(number.unsigned_abs())
+    }
+
+    fn top_level_column(&mut self) -> Result<super::Identifier> {
+        let column = self.identifier()?;
+        if self.peek() == &Token::Period {
+            return Err(self.unsupported("laying out a table by a field of a struct"));
+        }
+        Ok(column)
+    }
+
+    /// Reads `COMMENT 'text'` or a list of properties, if one comes next.
+    fn describing_clause(&mut self, list_words: &[&str], properties: &mut Properties) -> Result<bool> {
+        if self.words("COMMENT") {
+            let comment = self.string()?;
+            add_property(properties, "comment".into(), comment)?;
+        } else if self.any_of(list_words) {
+            self.property_list(properties)?;
+        } else {
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
+    fn property_list(&mut self, properties: &mut Properties) -> Result<()> {
+        let each = |parser: &mut Self| {
+            let at = parser.index();
+            let key = parser.plain_value()?;
+            parser.symbol(&Token::Eq);
+            let value = parser.plain_value()?;
+            add_property(properties, key, value).map_err(|error| parser.at_token(at, error))
+        };
+        self.bracketed(each).map(drop)
+    }
+
+    fn create_view(&mut self, or_replace: bool) -> Result<Statement> {
+        if or_replace && self.at("IF NOT EXISTS") {
+            return Err(self.here(Error::invalid("OR REPLACE and IF NOT EXISTS exclude each other")));
+        }
+        let (if_not_exists, name) = (self.words("IF NOT EXISTS"), self.name()?);
+        let mut columns = Vec::new();
+        if self.peek() == &Token::LParen {
+            columns = self.bracketed(|parser| Ok(parser.identifier()?.text))?;
+        }
+        check_distinct(&columns)?;
+        let mut properties = Properties::new();
+        while self.describing_clause(&["TBLPROPERTIES"], &mut properties)? {}
+        self.expect_words("AS")?;
+        let query = self.query()?;
+        Ok(Statement::CreateView(CreateView { name, or_replace, if_not_exists, columns, properties, query }))
+    }
+
+    pub fn drop_object(&mut self) -> Result<Statement> {
+        self.refuse(refusals::DROP)?;
+        if self.words("TABLE") {
+            Ok(Statement::DropTable {
+                if_exists: self.words("IF EXISTS"),
+                name: self.name()?,
+                purge: self.words("PURGE"),
+            })
+        } else if self.words("VIEW") {
+            Ok(Statement::DropView { if_exists: self.words("IF EXISTS"), name: self.name()? })
+        } else if self.any_of(&NAMESPACE_WORDS) {
+            let (if_exists, name) = (self.words("IF EXISTS"), self.name()?);
+            let cascade = !self.words("RESTRICT") && self.words("CASCADE");
+            Ok(Statement::DropNamespace { name, if_exists, cascade })
+        } else {
+            Err(self.expected("TABLE, VIEW or NAMESPACE"))
+        }
+    }
+
+    pub fn insert(&mut self) -> Result<Statement> {
+        self.expect_words("INTO")?;
+        self.words("TABLE");
+        let table = self.name()?;
+        let mut columns = Vec::new();
+        if self.peek() == &Token::LParen && !self.at_query() {
+            columns = self.bracketed(Self::identifier)?;
+        }
+        self.refuse(refusals::BEFORE_ROWS)?;
+        let query = self.query()?;
+        self.refuse(refusals::AFTER_ROWS)?;
+        Ok(Statement::Insert { table, columns, query })
+    }
+
+    pub fn analyze(&mut self) -> Result<Statement> {
+        self.words("TABLE");
+        let name = self.name()?;
+        self.any_of(&["COMPUTE STATISTICS FOR ALL COLUMNS", "COMPUTE STATISTICS"]);
+        self.refuse(refusals::ANALYZE_OPTIONS)?;
+        Ok(Statement::Analyze(name))
+    }
+
+    pub fn alter_table(&mut self) -> Result<Statement> {
+        self.expect_words("TABLE")?;
+        let name = self.name()?;
+        let change = if self.words("ADD PARTITION FIELD") {
+            TableChange::AddPartitionField(self.new_partition_term()?)
+        } else if self.words("DROP PARTITION FIELD") {
+            TableChange::DropPartitionField(self.partition_term()?)
+        } else if self.words("REPLACE PARTITION FIELD") {
+            let old = self.partition_term()?;
+            self.expect_words("WITH")?;
+            TableChange::ReplacePartitionField { old, new: self.new_partition_term()? }
+        } else if self.words("WRITE ORDERED BY") {
+            TableChange::WriteOrderedBy(match self.peek() {
+                Token::LParen => self.bracketed(Self::order_term)?,
+                _ => self.separated(&Token::Comma, Self::order_term)?,
+            })
+        } else if self.words("WRITE UNORDERED") {
+            TableChange::WriteOrderedBy(Vec::new())
+        } else if self.words("SET TBLPROPERTIES") {
+            let mut properties = Properties::new();
+            self.property_list(&mut properties)?;
+            TableChange::SetProperties(properties)
+        } else if self.words("UNSET TBLPROPERTIES") {
+            TableChange::UnsetProperties {
+                if_exists: self.words("IF EXISTS"),
+                keys: self.bracketed(Self::plain_value)?,
+            }
+        } else {
+            self.refuse(refusals::TABLE_CHANGES)?;
+            return Err(self.expected(
+                "ADD, DROP or REPLACE PARTITION FIELD, WRITE ORDERED BY, or SET or UNSET TBLPROPERTIES",
+            ));
+        };
+        Ok(Statement::AlterTable { name, change })
+    }
+
+    fn new_partition_term(&mut self) -> Result<PartitionTerm> {
+        let term = self.partition_term()?;
+        if self.at("AS") { Err(self.unsupported("naming a partition field with AS")) } else { Ok(term) }
+    }
+
+    fn order_term(&mut self) -> Result<OrderTerm> {
+        if self.at_call() {
+            return Err(self.unsupported("WRITE ORDERED BY a transform"));
+        }
+        let column = self.top_level_column()?;
+        let descending = !self.words("ASC") && self.words("DESC");
+        let nulls_first = self.words("NULLS FIRST") || (!self.words("NULLS LAST") && descending);
+        Ok(OrderTerm { column, descending, nulls_first })
+    }
+}
+
+fn add_property(properties: &mut Properties, key: String, value: String) -> Result<()> {
+    if properties.iter().any(|(known, _)| *known == key) {
+        return Err(Error::invalid(format!("the property `{key}` is given twice")));
+    }
+    properties.push((key, value));
+    Ok(())
+}
+
+fn check_distinct<'a>(columns: impl IntoIterator<Item = &'a String>) -> Result<()> {
+    let mut seen = HashSet::new();
+    match columns.into_iter().find(|name| !seen.insert(name.to_lowercase())) {
+        Some(name) => Err(Error::invalid(format!("two columns are named `{name}`"))),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,102 @@
+//! Runs the sqllogictest files in `tests/cases`, each on a server of its own.
+//!
+//! A record can be limited with `onlyif` or `skipif` and one of the labels `cluster`, `one-process`, `auto`,
+//! `broadcast`, `repartition` and `colocated`. `CASES=joins` in the environment runs only the files whose names
+//! contain `joins`.
+
+use std::path::{Path, PathBuf};
+
+use sqllogictest::{DB, DBOutput, DefaultColumnType, Runner};
+
+use crate::{Client, Server, text_rows};
+
+/// Where and how the cases run. The rows must not depend on it.
+#[derive(Clone, Copy, Debug)]
+pub struct Setup {
+    pub executors: usize,
+    /// A value of `linn.join_strategy`.
+    pub strategy: &'static str,
+}
+
+/// Runs every file, and then panics with all the records that failed.
+pub fn run_cases(binary: impl AsRef<Path>, setup: Setup) {
+    let mut failures = Vec::new();
+    for file in case_files() {
+        let server = Server::start(&binary, setup.executors);
+        failures.extend(run_file(&server, &file, setup));
+        failures.extend(check_placement(&server, setup).map(|fault| format!("{}: {fault}", file.display())));
+    }
+    assert!(failures.is_empty(), "{} failed under {setup:?}:\n\n{}", failures.len(), failures.join("\n\n"));
+}
+
+fn case_files() -> Vec<PathBuf> {
+    let wanted = std::env::var("CASES").unwrap_or_default();
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("cases");
+    let mut files: Vec<_> = (folder.read_dir().expect("tests/cases exists").flatten())
+        .filter(|entry| entry.file_name().to_string_lossy().contains(&wanted))
+        .map(|entry| entry.path())
+        .filter(|path| path.extension().is_some_and(|extension| extension == "slt"))
+        .collect();
+    assert!(!files.is_empty(), "no file in tests/cases matches {wanted:?}");
+    files.sort();
+    files
+}
+
+fn run_file(server: &Server, file: &Path, setup: Setup) -> Vec<String> {
+    let mut runner = Runner::new(|| {
+        let client = server.connect();
+        client.run(&format!("SET linn.join_strategy = '{}'", setup.strategy));
+        std::future::ready(Ok(Connection(client)))
+    });
+    runner.add_label(if setup.executors == 0 { "one-process" } else { "cluster" });
+    runner.add_label(setup.strategy);
+    match sqllogictest::parse_file(file) {
+        Ok(records) => {
+            records.into_iter().filter_map(|r| runner.run(r).err()).map(|e| e.to_string()).collect()
+        }
+        Err(error) => vec![error.to_string()],
+    }
+}
+
+/// A forced strategy puts even the smallest join on the executors. Without this check, a cluster's cases could
+/// all pass in its coordinator.
+fn check_placement(server: &Server, setup: Setup) -> Option<String> {
+    if setup.executors == 0 || setup.strategy == "auto" {
+        return None;
+    }
+    let (client, joins) = (server.connect(), "state = 'finished' AND sql ILIKE 'SELECT % JOIN %'");
+    let all = client.number(&format!("SELECT count(*) FROM system.queries WHERE {joins}"));
+    let remote =
+        client.number(&format!("SELECT count(*) FROM system.queries WHERE {joins} AND executor_tasks > 0"));
+    // Some joins are rightly planned away, such as one on a false condition.
+    (remote * 2 < all).then(|| format!("only {remote} of {all} joins ran tasks on executors"))
+}
+
+struct Connection(Client);
+
+#[derive(Debug)]
+struct Failure(String);
+
+impl std::fmt::Display for Failure {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Failure {}
+
+impl DB for Connection {
+    type Error = Failure;
+    type ColumnType = DefaultColumnType;
+
+    fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Failure> {
+        let failure = |status: tonic::Status| Failure(status.message().to_owned());
+        let info = self.0.start(sql).map_err(failure)?;
+        if info.endpoint.is_empty() {
+            return Ok(DBOutput::StatementComplete(info.total_records.max(0) as u64));
+        }
+        let batches: Vec<_> = self.0.fetch(&info).and_then(Iterator::collect).map_err(failure)?;
+        let columns = batches.first().map_or(0, |batch| batch.num_columns());
+        Ok(DBOutput::Rows { types: vec![DefaultColumnType::Any; columns], rows: text_rows(&batches) })
+    }
+}
