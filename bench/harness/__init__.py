@@ -1,0 +1,1 @@
+"""What the benchmarks and the Python tests share: running linn, its oracle, and TPC data."""

@@ -1,0 +1,1 @@
+"""The benchmarks. Each prints Markdown on stdout and its progress on stderr."""
