@@ -9,7 +9,7 @@ from pathlib import Path
 
 from harness.network import Network
 from harness.server import find_binary
-from workloads import experiments, optimizer, peers, plan_choice, robustness
+from workloads import experiments, optimizer, peers, plan_choice, robustness, scaling
 from workloads.bench import Bench
 
 WORKLOADS: dict[str, Callable[[Bench], None]] = {
@@ -23,8 +23,13 @@ WORKLOADS: dict[str, Callable[[Bench], None]] = {
     "join-graphs": optimizer.join_graphs,
     "pruning": optimizer.pruning,
     "estimates": optimizer.estimates,
+    "deletes": reading.deletes,
+    "many-files": reading.many_files,
     "skew": robustness.skew,
     "streaming": robustness.streaming,
+    "scale-out": scaling.scale_out,
+    "many-clients": scaling.many_clients,
+    "cluster-size": scaling.cluster_size,
 }
 
 

@@ -59,6 +59,10 @@ error_kinds! {
     UnknownObject = "42704", unknown_object;
     /// The name is taken.
     AlreadyExists = "42710", already_exists;
+    /// The password or the token is missing, wrong or expired.
+    Unauthenticated = "28000", unauthenticated;
+    /// The session has ended, or lives on another coordinator; the client must connect again.
+    SessionLost = "08003", session_lost;
     /// The caller may not do this.
     Denied = "42501", denied;
     /// Something that linn does not do, named.
@@ -124,7 +128,7 @@ impl Error {
             }
             DataFusionError::Execution(text) => Self::bad_value(text),
             DataFusionError::ResourcesExhausted(text) => Self::resources(format!("out of memory: {text}")),
-            DataFusionError::IoError(inner) => Self::storage(inner.to_string()),
+            DataFusionError::IoError(inner) => Self::from_io(inner),
             DataFusionError::ObjectStore(inner) => Self::storage(inner.to_string()),
             DataFusionError::ParquetError(inner) => Self::storage(inner.to_string()),
             DataFusionError::Internal(text) => Self::internal(text),
@@ -143,9 +147,16 @@ impl Error {
             | ArrowError::InvalidArgumentError(text) => Self::bad_value(text),
             ArrowError::NotYetImplemented(text) => Self::unsupported(text),
             ArrowError::MemoryError(text) => Self::resources(text),
-            ArrowError::IoError(..) | ArrowError::ParquetError(_) => Self::storage(error.to_string()),
+            ArrowError::IoError(_, inner) => Self::from_io(inner),
+            ArrowError::ParquetError(_) => Self::storage(error.to_string()),
             other => Self::internal(other.to_string()),
         }
+    }
+
+    /// One of ours keeps its kind on the way through an `io::Write`.
+    fn from_io(error: &std::io::Error) -> Self {
+        let ours = error.get_ref().and_then(|inner| inner.downcast_ref::<Self>());
+        ours.cloned().unwrap_or_else(|| Self::storage(error.to_string()))
     }
 }
 

@@ -5,11 +5,15 @@
 mod error;
 mod layout;
 mod nearest;
+mod secret;
 mod sendable;
 mod statistics;
+mod units;
 
 pub use error::{Error, ErrorKind, Result};
 pub use layout::{Clustering, PartitionField, PartitionGroup, ScanPart, SortColumn, Transform};
 pub use nearest::{did_you_mean, nearest};
+pub use secret::Secret;
 pub use sendable::Sendable;
+pub use units::{Bytes, Period};
 pub use statistics::{ColumnStatistics, ScanFacts};

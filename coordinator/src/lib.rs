@@ -8,6 +8,7 @@
 //!
 //! A [`Session`] is the only way in, for a Flight SQL connection and for the `linn` command alike.
 
+mod admission;
 mod cluster;
 mod coordinator;
 mod flight;
@@ -16,14 +17,20 @@ mod names;
 mod paths;
 mod planning;
 mod rows;
+mod security;
 mod session;
 mod settings;
 mod statements;
 mod system;
+mod web;
 
-pub use coordinator::Coordinator;
+pub use admission::AdmissionConfig;
+pub use cluster::ClusterOptions;
+pub use coordinator::{Coordinator, CoordinatorOptions};
 pub use flight::error_text;
 pub use linn_planner::sql::split;
 pub use paths::PathRules;
 pub use rows::Rows;
-pub use session::{Outcome, Session};
+pub use web::serve_executor_http;
+pub use security::{Principal, User, hash_password};
+pub use session::{Control, Outcome, Session, Submitted};

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::SchemaRef;
-use futures::stream::BoxStream;
+use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt};
 use linn_common::Result;
 use tokio_util::sync::CancellationToken;
@@ -31,16 +31,21 @@ impl Rows {
 
     /// A result that is already complete.
     pub(crate) fn of(batch: RecordBatch) -> Self {
-        Self::new(batch.schema(), futures::stream::iter([Ok(batch)]).boxed(), CancellationToken::new())
+        Self::new(batch.schema(), stream::iter([Ok(batch)]).boxed(), CancellationToken::new())
     }
 
     pub fn schema(&self) -> SchemaRef {
         Arc::clone(&self.schema)
     }
 
-    /// Cancels the query from elsewhere. The reader then gets an error.
-    pub(crate) fn canceller(&self) -> CancellationToken {
-        self.cancel.clone()
+    /// Returns the same rows, once the first are at hand or it is known that there are none.
+    pub(crate) async fn with_first_batch(mut self) -> Result<Self> {
+        let first = self.next().await.transpose()?;
+        let rest = std::mem::replace(&mut self.batches, stream::empty().boxed());
+        if let Some(first) = first {
+            self.batches = stream::iter([Ok(first)]).chain(rest).boxed();
+        }
+        Ok(self)
     }
 }
 

@@ -11,6 +11,8 @@ use linn_planner::sql::TIME_ZONE;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub planner: linn_planner::Settings,
+    /// INSERT OVERWRITE replaces only the partitions that receive rows.
+    pub dynamic_overwrite: bool,
     pub plan_cache: bool,
     pub query_timeout: Option<Duration>,
     pub time_zone: String,
@@ -18,7 +20,7 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { planner: Default::default(), plan_cache: true, query_timeout: None, time_zone: "UTC".into() }
+        Self { planner: Default::default(), dynamic_overwrite: false, plan_cache: true, query_timeout: None, time_zone: "UTC".into() }
     }
 }
 
@@ -39,7 +41,7 @@ const STRATEGIES: [(&str, Option<JoinStrategy>); 4] = [
 ];
 
 /// Sorted by name.
-pub const ALL: [Setting; 7] = [
+pub const ALL: [Setting; 8] = [
     Setting {
         name: "linn.branch_and_bound",
         description: "Whether the search skips alternatives that cannot win",
@@ -51,6 +53,14 @@ pub const ALL: [Setting; 7] = [
         description: "The strategy for every join where it is legal; auto chooses by cost",
         get: |settings| settings.planner.join_strategy.map_or("auto".into(), |strategy| strategy.to_string()),
         set: |settings, text| one_of(text, &STRATEGIES).map(|value| settings.planner.join_strategy = value),
+    },
+    Setting {
+        name: "linn.overwrite_mode",
+        description: "What INSERT OVERWRITE replaces: all that PARTITION matches, or the partitions that get rows",
+        get: |settings| if settings.dynamic_overwrite { "dynamic" } else { "static" }.into(),
+        set: |settings, text| {
+            one_of(text, &[("static", false), ("dynamic", true)]).map(|value| settings.dynamic_overwrite = value)
+        },
     },
     Setting {
         name: "linn.plan_cache",
@@ -175,7 +185,7 @@ mod tests {
     fn every_setting_can_be_reset() {
         let mut settings = Settings::default();
         for (setting, value) in
-            ALL.iter().zip(["false", "colocated", "false", "5s", "7", "false", "Asia/Tokyo"])
+            ALL.iter().zip(["false", "colocated", "dynamic", "false", "5s", "7", "false", "Asia/Tokyo"])
         {
             setting.set(&mut settings, value).unwrap();
             assert_eq!((setting.get)(&settings), value);

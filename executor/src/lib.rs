@@ -15,7 +15,9 @@
 
 mod exchange;
 mod executor;
+mod feed;
 mod filters;
+mod handshake;
 mod host;
 mod memory;
 mod query;
@@ -23,11 +25,19 @@ mod resources;
 mod scratch;
 mod server;
 mod session;
+mod sight;
 mod task;
+mod tls;
 mod topology;
+mod turns;
 
 pub use exchange::{encode_rows, group_key, key_in_range, transforms_of};
-pub use executor::{Executor, Reporter, ResultSender};
-pub use resources::Resources;
-pub use server::{ServerOptions, serve};
-pub use session::{HEARTBEAT, VERSION};
+pub use executor::{ClientEnd, Executor, Reporter, ResultSender};
+pub use feed::Feed;
+pub use handshake::{Credentials, Doorkeeper, VERSION};
+pub use tls::{Tls, TlsFiles};
+pub use memory::Charge;
+pub use resources::{Resources, SpillSettings};
+pub use server::{ServerHandle, ServerOptions, ServerStatus, serve};
+pub use session::HEARTBEAT;
+pub use sight::{Marker, file_view, witness};

@@ -17,6 +17,7 @@ mod definition;
 mod iceberg;
 mod identity;
 mod lease;
+pub mod maintenance;
 mod names;
 mod prune;
 mod storage;
@@ -28,10 +29,10 @@ mod write;
 
 pub use catalog::RelationKind;
 pub use definition::{
-    Alteration, COMMENT_KEY, IfExists, PartitionFieldRef, SortField, TableDefinition, ViewDefinition,
+    Alteration, AsOf, BranchMove, COMMENT_KEY, ColumnAction, ColumnChange, IfExists, MetadataTable, Moved, PartitionFieldRef, Place, RefKind, Retention, SortField, TableDefinition, ViewDefinition,
 };
 pub use identity::WarehouseIdentity;
 pub use names::{CATALOG, DEFAULT_NAMESPACE, Name, TableName};
-pub use table::{PrunedScan, Table, TableDescription};
+pub use table::{Exact, ExactColumn, PrunedScan, Table, TableDescription};
 pub use warehouse::{PathCheck, Relation, View, Warehouse};
-pub use write::{Analysis, Write};
+pub use write::{Analysis, ChangeKind, Overwrite, Rewrite, Step, Write, Written};

@@ -1,63 +1,38 @@
-//! The protocol: sessions, prepared statements, errors, cancellation and listings.
+//! The protocol: statements, errors, cancellation, polling and listings.
 
 use arrow::datatypes::DataType;
 use arrow_flight::sql::{
-    CommandGetCatalogs, CommandGetDbSchemas, CommandGetSqlInfo, CommandGetTables, ProstMessageExt, SqlInfo,
-    TicketStatementQuery,
+    CommandGetCatalogs, CommandGetDbSchemas, CommandGetImportedKeys, CommandGetPrimaryKeys,
+    CommandGetSqlInfo, CommandGetTables, CommandGetXdbcTypeInfo, CommandStatementQuery, ProstMessageExt,
+    SqlInfo, TicketStatementQuery,
 };
-use arrow_flight::{CancelFlightInfoRequest, CancelFlightInfoResult, CancelStatus, Ticket};
+use arrow_flight::{
+    CancelFlightInfoRequest, CancelFlightInfoResult, CancelStatus, FlightDescriptor, PollInfo, Ticket,
+};
 use linn_tests::{Client, Server, text_rows, wait_until};
 use prost::Message;
-use tonic::Code;
+use tonic::{Code, Status};
 
 use crate::LINN;
 
-const ENDLESS: &str = "SELECT i FROM generate_series(1, 1000000000000) AS s(i)";
+pub const ENDLESS: &str = "SELECT i FROM generate_series(1, 1000000000000) AS s(i)";
 
-fn fetched(client: &Client, command: &impl ProstMessageExt) -> Vec<String> {
+/// The gRPC code and the SQLSTATE of a call that must fail.
+#[track_caller]
+pub fn refusal<T>(answer: Result<T, Status>) -> (Code, &'static str) {
+    let Err(status) = answer else { panic!("the call was not refused") };
+    let sqlstate =
+        status.metadata().get("sqlstate").and_then(|state| state.to_str().ok()).unwrap_or_default();
+    assert!(status.message().contains(&format!("(SQLSTATE {sqlstate})")), "{status}");
+    (status.code(), sqlstate.to_owned().leak())
+}
+
+pub fn fetched(client: &Client, command: &impl ProstMessageExt) -> Vec<String> {
     let info = client.flight_info(command).expect("a FlightInfo");
     let batches: Vec<_> = client.fetch(&info).and_then(Iterator::collect).expect("rows");
     let announced = info.try_decode_schema().expect("a schema");
     assert!(batches.iter().all(|batch| *batch.schema() == announced));
     text_rows(&batches).iter().map(|row| row.join(" ")).collect()
-}
-
-#[test]
-fn each_connection_has_a_session_by_token_or_by_cookie() {
-    let server = Server::start(LINN, 0);
-    let (adbc, jdbc, other) =
-        (server.connect(), Client::connect_with_cookies(server.url()), server.connect());
-    for (client, namespace, strategy) in [(&adbc, "a", "broadcast"), (&jdbc, "j", "colocated")] {
-        client.run(&format!("SET linn.join_strategy = '{strategy}'"));
-        client.run(&format!("CREATE NAMESPACE {namespace}"));
-        client.run(&format!("USE {namespace}"));
-        client.run(&format!("CREATE TABLE t AS SELECT '{namespace}' AS owner"));
-    }
-    assert_eq!([adbc.rows("SELECT * FROM t"), jdbc.rows("SELECT * FROM t")], [["a"], ["j"]]);
-    assert_eq!(other.error("SELECT * FROM t").code(), Code::NotFound);
-    let strategies = [&adbc, &jdbc, &other].map(|client| client.rows("SHOW linn.join_strategy").concat());
-    assert_eq!(strategies, ["broadcast", "colocated", "auto"]);
-}
-
-#[test]
-fn a_closed_session_is_refused_and_its_queries_are_cancelled() {
-    let server = Server::start(LINN, 0);
-    let client = server.connect();
-    let rows = client.stream(ENDLESS).unwrap();
-    client.action("CloseSession", Vec::new()).unwrap();
-    assert_eq!(rows.filter_map(Result::err).next().unwrap().code(), Code::Cancelled);
-    assert_eq!(client.error("SELECT 1").code(), Code::Unauthenticated);
-}
-
-#[test]
-fn idle_sessions_and_unfetched_results_expire() {
-    let server = Server::start_with(LINN, 0, &["--session-timeout", "1"]);
-    let client = server.connect();
-    client.start(ENDLESS).unwrap();
-    let state = format!("SELECT state FROM system.queries WHERE sql = '{ENDLESS}'");
-    wait_until("the result expires", || server.connect().rows(&state) == ["cancelled"]);
-    let error = client.error("SELECT 1");
-    assert!(error.code() == Code::Unauthenticated && error.message().contains("expired"), "{error}");
 }
 
 #[test]
@@ -74,14 +49,11 @@ fn a_write_runs_once_in_each_drivers_order_of_calls() {
         let info = client.flight_info(&insert.query()).unwrap();
         assert_eq!((info.total_records, info.endpoint.len(), count()), (2, 0, total));
     }
-    // JDBC's Statement: a new handle, DoPut, then GetFlightInfo.
-    let once = client.prepare("INSERT INTO t VALUES (1), (2)").unwrap();
-    assert_eq!(client.put(&once.update()).unwrap(), 2);
-    assert!(client.flight_info(&once.query()).unwrap().endpoint.is_empty());
-    assert_eq!(count(), 6);
-    // JDBC's PreparedStatement: DoPut alone for `executeUpdate`, and GetFlightInfo alone for `execute`.
-    assert_eq!(client.put(&insert.update()).unwrap(), 2);
-    assert_eq!((client.flight_info(&insert.query()).unwrap().total_records, count()), (2, 10));
+    // JDBC: DoPut for `executeUpdate`, and GetFlightInfo for a PreparedStatement's `execute`.
+    let fresh = client.prepare("INSERT INTO t VALUES (1), (2)").unwrap();
+    assert_eq!((client.put(&fresh.update()).unwrap(), count()), (2, 6));
+    assert_eq!((client.flight_info(&fresh.query()).unwrap().total_records, count()), (2, 8));
+    assert_eq!((client.put(&fresh.update()).unwrap(), count()), (2, 10));
     // A script.
     assert_eq!(client.update("INSERT INTO t VALUES (3); SELECT 1; INSERT INTO t VALUES (4);").unwrap(), 2);
     assert_eq!(count(), 12);
@@ -152,6 +124,8 @@ fn a_bad_request_is_refused_and_the_server_goes_on() {
         Code::InvalidArgument
     );
     assert_eq!(client.action("Dance", Vec::new()).unwrap_err().code(), Code::Unimplemented);
+    let in_transaction = CommandStatementQuery { query: "SELECT 1".into(), transaction_id: Some("t".into()) };
+    assert_eq!(client.flight_info(&in_transaction).unwrap_err().code(), Code::Unimplemented);
 
     let info = client.start("SELECT 1").unwrap();
     assert_eq!(client.fetch(&info).unwrap().count(), 1);
@@ -206,7 +180,8 @@ fn a_browser_can_list_what_there_is() {
     let client = server.connect();
     client.update("CREATE NAMESPACE n; CREATE TABLE n.t (a int); CREATE VIEW v AS SELECT 1 AS one").unwrap();
     assert_eq!(fetched(&client, &CommandGetCatalogs {}), ["lake"]);
-    assert_eq!(fetched(&client, &CommandGetDbSchemas::default()), ["lake default", "lake n", "lake system"]);
+    let namespaces = ["lake default", "lake information_schema", "lake n", "lake system"];
+    assert_eq!(fetched(&client, &CommandGetDbSchemas::default()), namespaces);
     let tables = CommandGetTables { table_types: vec!["TABLE".into(), "VIEW".into()], ..Default::default() };
     assert_eq!(fetched(&client, &tables), ["lake default v VIEW", "lake n t TABLE"]);
     let one = CommandGetTables {
@@ -218,4 +193,60 @@ fn a_browser_can_list_what_there_is() {
     assert!(matches!(&fetched(&client, &one)[..], [row] if row.contains(column_name_in_hex)));
     let name = CommandGetSqlInfo { info: vec![SqlInfo::FlightSqlServerName as u32] };
     assert_eq!(fetched(&client, &name), ["0 {string_value=linn}"]);
+}
+
+#[test]
+fn the_listed_types_can_be_used_and_keys_have_their_standard_columns() {
+    let server = Server::start(LINN, 0);
+    let client = server.connect();
+    let types = fetched(&client, &CommandGetXdbcTypeInfo { data_type: None });
+    let names: Vec<_> = types.iter().filter_map(|row| row.split(' ').next()).collect();
+    assert!(names.contains(&"timestamptz") && names.contains(&"decimal"), "{names:?}");
+    let columns: Vec<_> = names.iter().map(|name| format!("c_{name} {name}")).collect();
+    client.run(&format!("CREATE TABLE t ({})", columns.join(", ")));
+    let bigint = fetched(&client, &CommandGetXdbcTypeInfo { data_type: Some(-5) });
+    assert!(matches!(&bigint[..], [row] if row.starts_with("bigint -5 19 ")), "{bigint:?}");
+
+    let keys = |table: &str| CommandGetPrimaryKeys { table: table.into(), ..Default::default() };
+    assert_eq!([fetched(&client, &keys("t")).len(), fetched(&client, &keys("missing")).len()], [0, 0]);
+    let imported = client.flight_info(&CommandGetImportedKeys { table: "t".into(), ..Default::default() });
+    assert_eq!(imported.unwrap().try_decode_schema().unwrap().fields().len(), 13);
+}
+
+#[test]
+fn polling_follows_a_statement_to_its_rows_its_commit_or_its_cancellation() {
+    let server = Server::start(LINN, 0);
+    let client = server.connect();
+    let start = |sql: &str| {
+        let command = CommandStatementQuery { query: sql.into(), transaction_id: None };
+        client.poll(FlightDescriptor::new_cmd(command.as_any().encode_to_vec()))
+    };
+    let finish = |mut poll: PollInfo| {
+        while let Some(descriptor) = poll.flight_descriptor.take() {
+            poll = client.poll(descriptor)?;
+        }
+        Ok::<_, Status>(poll)
+    };
+
+    let write =
+        start("CREATE TABLE t AS SELECT i FROM generate_series(1, 1000) AS s(i)").and_then(finish).unwrap();
+    assert_eq!((write.progress, write.info.unwrap().total_records), (Some(1.0), 1000));
+    let info = start("SELECT sum(i) FROM t").and_then(finish).unwrap().info.unwrap();
+    assert_eq!(text_rows(&[client.fetch(&info).unwrap().next().unwrap().unwrap()]), [["500500"]]);
+    let id = client.recorded("SELECT sum(i) FROM t", "query_id");
+    assert!(String::from_utf8_lossy(&info.app_metadata).contains(&format!(r#""query_id":"{id}""#)));
+    assert_eq!(
+        refusal(start("SELECT 1 / (i - 5) FROM t").and_then(finish)),
+        (Code::InvalidArgument, "22012")
+    );
+
+    let slow = format!("SELECT max(i) FROM ({ENDLESS})");
+    for sql in [format!("INSERT INTO t {slow}"), slow] {
+        let poll = start(&sql).unwrap();
+        assert!(poll.flight_descriptor.is_some() && poll.expiration_time.is_some());
+        let request = CancelFlightInfoRequest::new(poll.info.clone().unwrap());
+        client.action("CancelFlightInfo", request.encode_to_vec()).unwrap();
+        assert_eq!(refusal(finish(poll)), (Code::Cancelled, "57014"));
+    }
+    assert_eq!(client.number("SELECT count(*) FROM t"), 1000);
 }

@@ -2,7 +2,7 @@
 //!
 //! It shares no code with the `linn` command's client, so that a fault in one cannot hide in both.
 
-use std::sync::{LazyLock, Mutex};
+use std::sync::{LazyLock, Mutex, MutexGuard};
 
 use arrow::array::{Array, RecordBatch};
 use arrow::datatypes::Schema;
@@ -15,15 +15,22 @@ use arrow_flight::sql::{
     CommandPreparedStatementQuery, CommandPreparedStatementUpdate, CommandStatementQuery,
     CommandStatementUpdate, DoPutUpdateResult, ProstMessageExt,
 };
-use arrow_flight::{Action, FlightData, FlightDescriptor, FlightInfo, IpcMessage, Ticket};
+use arrow_flight::utils::batches_to_flight_data;
+use arrow_flight::{
+    Action, FlightData, FlightDescriptor, FlightInfo, HandshakeRequest, IpcMessage, PollInfo, Ticket,
+};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::{StreamExt, TryStreamExt};
 use prost::Message;
 use tokio::runtime::Runtime;
-use tonic::metadata::{AsciiMetadataValue, MetadataMap};
-use tonic::transport::{Channel, Endpoint};
+use tonic::metadata::MetadataMap;
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 use tonic::{Request, Response, Status};
 
 use crate::PATIENCE;
+
+const BY_TOKEN: (&str, &str) = ("authorization", "authorization");
+const BY_COOKIE: (&str, &str) = ("set-cookie", "cookie");
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().expect("a runtime"));
 
@@ -38,7 +45,7 @@ pub struct Client {
     service: FlightServiceClient<Channel>,
     /// The response header that names the session, and the request header that sends it back.
     session_headers: (&'static str, &'static str),
-    session: Mutex<Option<AsciiMetadataValue>>,
+    headers: Mutex<MetadataMap>,
 }
 
 /// A prepared statement.
@@ -67,19 +74,47 @@ impl Prepared {
 impl Client {
     /// Keeps its session by bearer token, as ADBC does.
     pub fn connect(url: &str) -> Self {
-        Self::open(url, ("authorization", "authorization"))
+        Self::open(url, None, BY_TOKEN)
     }
 
     /// Keeps its session by cookie, as JDBC does.
     pub fn connect_with_cookies(url: &str) -> Self {
-        Self::open(url, ("set-cookie", "cookie"))
+        Self::open(url, None, BY_COOKIE)
     }
 
-    fn open(url: &str, session_headers: (&'static str, &'static str)) -> Self {
-        let endpoint = Endpoint::from_shared(url.replacen("grpc://", "http://", 1)).expect("a URL");
+    /// Makes a handshake with a password. `authority` is the certificate to trust, as PEM.
+    pub fn sign_in(url: &str, authority: Option<&[u8]>, user: &str, password: &str) -> Result<Self, Status> {
+        let basic = format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")));
+        let client = Self::open(url, authority, BY_TOKEN).with_header("authorization", &basic);
+        client.handshake().map(|()| client)
+    }
+
+    fn open(url: &str, authority: Option<&[u8]>, session_headers: (&'static str, &'static str)) -> Self {
+        let url = url.replacen("grpc://", "http://", 1).replacen("grpc+tls://", "https://", 1);
+        let mut endpoint = Endpoint::from_shared(url).expect("a URL");
+        if let Some(pem) = authority {
+            let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem));
+            endpoint = endpoint.tls_config(tls).expect("a certificate");
+        }
         let channel = block_on(endpoint.connect()).expect("the server accepts a connection");
         let service = FlightServiceClient::new(channel).max_decoding_message_size(16 << 20);
-        Self { service, session_headers, session: Mutex::new(None) }
+        Self { service, session_headers, headers: Mutex::default() }
+    }
+
+    /// Sends this header with every call, until the server hands out another of that name.
+    pub fn with_header(self, name: &'static str, value: &str) -> Self {
+        self.headers().insert(name, value.parse().expect("ASCII text"));
+        self
+    }
+
+    /// A header that the next call will send.
+    pub fn header(&self, name: &str) -> String {
+        self.headers().get(name).and_then(|value| value.to_str().ok()).expect("the header is set").to_owned()
+    }
+
+    pub fn handshake(&self) -> Result<(), Status> {
+        let request = self.request(futures::stream::iter([HandshakeRequest::default()]));
+        self.answer(block_on(self.service.clone().handshake(request))).map(drop)
     }
 
     /// Runs any statement, which must succeed.
@@ -181,13 +216,34 @@ impl Client {
         Ok(RowStream(Some(FlightRecordBatchStream::new_from_flight_data(data.map_err(FlightError::from)))))
     }
 
+    /// PollFlightInfo.
+    pub fn poll(&self, descriptor: FlightDescriptor) -> Result<PollInfo, Status> {
+        self.answer(block_on(self.service.clone().poll_flight_info(self.request(descriptor))))
+    }
+
     /// DoPut of an update without parameters.
     pub fn put(&self, command: &impl ProstMessageExt) -> Result<i64, Status> {
+        self.put_rows(command, &[])
+    }
+
+    /// DoPut of an update with parameters, or of rows to ingest.
+    pub fn put_rows(&self, command: &impl ProstMessageExt, batches: &[RecordBatch]) -> Result<i64, Status> {
+        let body = self.upload(command, messages(batches))?;
+        Ok(DoPutUpdateResult::decode(body.as_slice()).expect("a count").record_count)
+    }
+
+    /// DoPut of any messages. Returns the body of the answer.
+    pub fn upload(
+        &self,
+        command: &impl ProstMessageExt,
+        messages: Vec<FlightData>,
+    ) -> Result<Vec<u8>, Status> {
         let descriptor = FlightDescriptor::new_cmd(command.as_any().encode_to_vec());
-        let request = self.request(futures::stream::iter([FlightData::new().with_descriptor(descriptor)]));
+        let mut rest = messages.into_iter();
+        let first = rest.next().unwrap_or_default().with_descriptor(descriptor);
+        let request = self.request(futures::stream::iter([first].into_iter().chain(rest)));
         let mut results = self.answer(block_on(self.service.clone().do_put(request)))?;
-        let result = block_on(results.message())?.expect("an update has a result");
-        Ok(DoPutUpdateResult::decode(result.app_metadata).expect("a count").record_count)
+        Ok(block_on(results.message())?.expect("an upload has an answer").app_metadata.to_vec())
     }
 
     /// DoAction. Returns the body of the first result, or nothing if there is none.
@@ -197,11 +253,13 @@ impl Client {
         Ok(block_on(results.message())?.map(|result| result.body.to_vec()).unwrap_or_default())
     }
 
+    fn headers(&self) -> MutexGuard<'_, MetadataMap> {
+        self.headers.lock().expect("no holder panics")
+    }
+
     fn request<T>(&self, message: T) -> Request<T> {
         let mut request = Request::new(message);
-        if let Some(session) = self.session.lock().expect("no holder panics").clone() {
-            request.metadata_mut().insert(self.session_headers.1, session);
-        }
+        *request.metadata_mut() = self.headers().clone();
         request
     }
 
@@ -214,9 +272,15 @@ impl Client {
         let header = headers.get(self.session_headers.0).and_then(|value| value.to_str().ok());
         // What follows a cookie's first semicolon is its attributes.
         if let Some(session) = header.and_then(|value| value.split(';').next()?.parse().ok()) {
-            *self.session.lock().expect("no holder panics") = Some(session);
+            self.headers().insert(self.session_headers.1, session);
         }
     }
+}
+
+/// The schema and the batches, as a client sends them.
+pub fn messages(batches: &[RecordBatch]) -> Vec<FlightData> {
+    let encode = |first: &RecordBatch| batches_to_flight_data(&first.schema(), batches.to_vec());
+    batches.first().map(encode).transpose().expect("the batches can be encoded").unwrap_or_default()
 }
 
 /// A result that is read only as fast as the test asks for it.

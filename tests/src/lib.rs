@@ -5,12 +5,14 @@
 
 mod cases;
 mod client;
+mod credentials;
 mod server;
 
 use std::time::{Duration, Instant};
 
 pub use cases::{Setup, run_cases};
-pub use client::{Client, Prepared, RowStream, text_rows};
+pub use client::{Client, Prepared, RowStream, messages, text_rows};
+pub use credentials::{password_of, user_entry, write_certificates};
 pub use server::{Process, Server, command};
 
 /// How long a test waits for something that must happen. It only turns a hang into a failure.

@@ -1,71 +1,60 @@
 //! The Flight SQL endpoint. This file only decodes calls and passes them on.
 //!
 //! It implements `FlightService` itself, because Arrow's `FlightSqlService` has no place from which to find the
-//! session for every call, and does not pass on GetSchema.
+//! session for every call, and does not pass on GetSchema or PollFlightInfo.
+//!
+//! A write runs once, and has committed when the driver's call returns. A driver sends one either as an update, with
+//! DoPut, or as a query, with GetFlightInfo, and may never fetch. So each of those two calls runs the statement, and
+//! preparing, binding and DoGet never do.
 
+mod columns;
 mod encode;
+mod gate;
+mod keys;
 mod listings;
 mod options;
+mod prepared;
+mod registry;
+mod results;
+mod service;
 mod sessions;
 mod sql_info;
-mod statements;
 mod status;
+mod type_info;
+mod upload;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::datatypes::Schema;
-use arrow_flight::flight_service_server::{FlightService, FlightServiceServer};
-use arrow_flight::sql::{
-    ActionCancelQueryRequest, ActionCancelQueryResult, ActionClosePreparedStatementRequest,
-    ActionCreatePreparedStatementRequest, Any, Command, DoPutUpdateResult, ProstMessageExt,
-};
+use arrow_flight::flight_service_server::FlightService;
+use arrow_flight::sql::{Any, Command, CommandGetSqlInfo, ProstMessageExt, SqlInfo};
 use arrow_flight::{
-    Action, ActionType, CancelFlightInfoRequest, CancelFlightInfoResult, Criteria, Empty, FlightData,
-    FlightDescriptor, FlightInfo, HandshakeRequest, HandshakeResponse, PollInfo, PutResult, SchemaResult,
-    Ticket,
+    Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightInfo, HandshakeRequest,
+    HandshakeResponse, PollInfo, PutResult, SchemaResult, Ticket,
 };
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, future};
-use linn_common::{Error, Result};
+use linn_common::{Error, ErrorKind, Result};
 use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::{Coordinator, Rows, Session};
-use sessions::Sessions;
-use statements::Statements;
+use crate::Coordinator;
+use gate::Gate;
+use service::{ACTIONS, Service};
 pub use status::error_text;
+use upload::Upload;
 
-/// Statements arrive as one message, and an INSERT can be long.
-const MAX_MESSAGE_BYTES: usize = 64 << 20;
-
-const ACTIONS: [(&str, &str); 7] = [
-    ("CreatePreparedStatement", "Checks a statement and returns a handle to run it by"),
-    ("ClosePreparedStatement", "Forgets a prepared statement"),
-    ("CancelFlightInfo", "Cancels a query"),
-    ("CancelQuery", "Cancels a query, as older clients ask"),
-    ("SetSessionOptions", "Sets the schema, or any setting"),
-    ("GetSessionOptions", "Returns the catalog, the schema and the settings"),
-    ("CloseSession", "Ends the session and cancels its queries"),
-];
+/// JDBC sends a whole batch of parameters as one message, and ADBC a whole batch of a table.
+const MAX_MESSAGE_BYTES: usize = 256 << 20;
+/// For a table without batches, ADBC sends not even the command.
+const NOTHING_SENT: &str =
+    "the client sent nothing; to ingest no rows, give the driver one empty record batch";
 
 type Answer<T> = Result<Response<T>, Status>;
 type Answers<T> = BoxStream<'static, Result<T, Status>>;
 
-pub fn service(
-    coordinator: Coordinator,
-    session_timeout: Duration,
-) -> FlightServiceServer<impl FlightService> {
-    let service = Service {
-        sessions: Sessions::new(coordinator, session_timeout),
-        statements: Statements::new(session_timeout),
-    };
-    FlightServiceServer::new(service).max_decoding_message_size(MAX_MESSAGE_BYTES)
-}
-
-struct Service {
-    sessions: Sessions,
-    statements: Arc<Statements>,
+pub fn service(coordinator: Coordinator, session_timeout: Duration) -> Gate {
+    Gate(Arc::new(Service::new(coordinator, session_timeout)))
 }
 
 #[tonic::async_trait]
@@ -78,69 +67,83 @@ impl FlightService for Service {
     type ListActionsStream = Answers<ActionType>;
     type DoExchangeStream = Answers<FlightData>;
 
-    /// There are no users, so any credentials will do. The answer carries the session's token.
+    /// Takes a password or a token, and always starts a session.
     async fn handshake(
         &self,
         request: Request<Streaming<HandshakeRequest>>,
     ) -> Answer<Self::HandshakeStream> {
-        let call = self.sessions.enter(request.metadata())?;
-        let greeting = HandshakeResponse { protocol_version: 0, payload: call.token().to_owned().into() };
-        call.answer(Ok(only(greeting)))
+        let (headers, extensions, input) = request.into_parts();
+        let call = self.sessions.open(&headers, &extensions).await.map_err(status::of)?;
+        let greeting = HandshakeResponse { protocol_version: 0, payload: call.bearer_token().into() };
+        call.answer(Ok(reply(greeting, input)))
     }
 
     async fn get_flight_info(&self, request: Request<FlightDescriptor>) -> Answer<FlightInfo> {
-        let call = self.sessions.enter(request.metadata())?;
-        let descriptor = request.into_inner();
-        let info = self.flight_info(call.session(), &descriptor).await;
+        let call = match is_adbc_connecting(&request) {
+            true => self.sessions.open(request.metadata(), request.extensions()).await,
+            false => self.sessions.enter(request.metadata(), request.extensions()).await,
+        };
+        let (call, descriptor) = (call.map_err(status::of)?, request.into_inner());
+        let info = self.flight_info(&call.seat, &descriptor).await;
         call.answer(info.map(|info| info.with_descriptor(descriptor)))
     }
 
+    async fn poll_flight_info(&self, request: Request<FlightDescriptor>) -> Answer<PollInfo> {
+        let call = self.sessions.enter(request.metadata(), request.extensions()).await.map_err(status::of)?;
+        call.answer(self.poll(&call.seat, request.get_ref()).await)
+    }
+
     async fn get_schema(&self, request: Request<FlightDescriptor>) -> Answer<SchemaResult> {
-        let call = self.sessions.enter(request.metadata())?;
-        let schema = self.schema(call.session(), request.get_ref()).await;
+        let call = self.sessions.enter(request.metadata(), request.extensions()).await.map_err(status::of)?;
+        let schema = self.schema(&call.seat, request.get_ref()).await;
         call.answer(schema.and_then(|schema| Ok(SchemaResult { schema: encode::schema_bytes(&schema)? })))
     }
 
     async fn do_get(&self, request: Request<Ticket>) -> Answer<Self::DoGetStream> {
-        let call = self.sessions.enter(request.metadata())?;
-        let data = self.get(call.session(), request.get_ref()).await;
-        call.answer_stream(data)
+        let call = self.sessions.enter(request.metadata(), request.extensions()).await.map_err(status::of)?;
+        call.answer(self.get(&call.seat, request.get_ref()).await)
     }
 
     async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Answer<Self::DoPutStream> {
-        let call = self.sessions.enter(request.metadata())?;
-        let agent = request.metadata().get("user-agent").and_then(|agent| agent.to_str().ok());
-        let is_adbc = agent.is_some_and(|agent| agent.contains("ADBC"));
-        let mut input = request.into_inner();
-        let first = input.message().await?.unwrap_or_default();
-        let changed = self.put(call.session(), &first, is_adbc).await;
-        // Some clients wait for the answer before they finish sending, and others fail if the call ends before
-        // they have.
-        let rest = input.take_while(|data| future::ready(data.is_ok())).filter_map(|_| future::ready(None));
-        call.answer(changed.map(|rows| {
-            let result = DoPutUpdateResult { record_count: rows.try_into().unwrap_or(i64::MAX) };
-            only(PutResult { app_metadata: result.encode_to_vec().into() }).chain(rest).boxed()
-        }))
+        let (headers, extensions, mut input) = request.into_parts();
+        let call = self.sessions.enter(&headers, &extensions).await.map_err(status::of)?;
+        let mut first = match input.message().await {
+            Ok(Some(first)) => first,
+            Ok(None) => return call.answer(Err(Error::invalid(NOTHING_SENT))),
+            Err(status) => return call.answer(Err(malformed(status.message()))),
+        };
+        let descriptor = first.flight_descriptor.take().unwrap_or_default();
+        let mut upload = Upload::new(first, input, self.timeout);
+        let result = self.put(&call.seat, &descriptor, &mut upload).await;
+        call.answer(result.map(|body| reply(PutResult { app_metadata: body.into() }, upload.into_rest())))
     }
 
     async fn do_action(&self, request: Request<Action>) -> Answer<Self::DoActionStream> {
-        let call = self.sessions.enter(request.metadata())?;
-        let body = self.act(call.session(), request.get_ref()).await;
-        call.answer(body.map(|body| stream::iter(body.map(arrow_flight::Result::new).map(Ok)).boxed()))
+        let results =
+            |body: Option<Vec<u8>>| stream::iter(body.map(arrow_flight::Result::new).map(Ok)).boxed();
+        let action = request.get_ref();
+        match (self.sessions.enter(request.metadata(), request.extensions()).await, action.r#type.as_str()) {
+            (Ok(call), _) => call.answer(self.act(&call.seat, action).await.map(results)),
+            // What has gone needs no closing, and a failure here would hide the error that the client is handling.
+            (Err(error), "ClosePreparedStatement") if error.kind == ErrorKind::SessionLost => {
+                Ok(Response::new(results(None)))
+            }
+            (Err(error), "CloseSession") if error.kind == ErrorKind::SessionLost => {
+                Ok(Response::new(results(Some(options::CLOSED.encode_to_vec()))))
+            }
+            (Err(error), _) => Err(status::of(error)),
+        }
     }
 
-    async fn list_actions(&self, _: Request<Empty>) -> Answer<Self::ListActionsStream> {
+    async fn list_actions(&self, request: Request<Empty>) -> Answer<Self::ListActionsStream> {
+        let call = self.sessions.enter(request.metadata(), request.extensions()).await.map_err(status::of)?;
         let actions =
             ACTIONS.map(|(name, does)| ActionType { r#type: name.into(), description: does.into() });
-        Ok(Response::new(stream::iter(actions).map(Ok).boxed()))
+        call.answer(Ok(stream::iter(actions).map(Ok).boxed()))
     }
 
     async fn list_flights(&self, _: Request<Criteria>) -> Answer<Self::ListFlightsStream> {
         Err(status::of(unsupported("ListFlights")))
-    }
-
-    async fn poll_flight_info(&self, _: Request<FlightDescriptor>) -> Answer<PollInfo> {
-        Err(status::of(unsupported("PollFlightInfo")))
     }
 
     async fn do_exchange(&self, _: Request<Streaming<FlightData>>) -> Answer<Self::DoExchangeStream> {
@@ -148,91 +151,19 @@ impl FlightService for Service {
     }
 }
 
-impl Service {
-    async fn flight_info(&self, session: &Session, descriptor: &FlightDescriptor) -> Result<FlightInfo> {
-        match command(&descriptor.cmd)? {
-            Command::CommandStatementQuery(query) => {
-                self.statements.publish(session.execute(&query.query).await?)
-            }
-            Command::CommandPreparedStatementQuery(query) => {
-                self.statements.run_prepared(&query.prepared_statement_handle).await
-            }
-            // A listing keeps no state between the two calls: its command is its ticket.
-            listing => {
-                encode::info(listings::schema(listing)?.as_ref(), Some(Ticket::new(descriptor.cmd.clone())))
-            }
-        }
-    }
-
-    async fn schema(&self, session: &Session, descriptor: &FlightDescriptor) -> Result<Schema> {
-        match command(&descriptor.cmd)? {
-            Command::CommandStatementQuery(query) => {
-                Ok(statements::wire_schema(&session.prepare(&query.query).await?))
-            }
-            Command::CommandPreparedStatementQuery(query) => {
-                self.statements.schema(&query.prepared_statement_handle)
-            }
-            listing => Ok(listings::schema(listing)?.as_ref().clone()),
-        }
-    }
-
-    async fn get(&self, session: &Session, ticket: &Ticket) -> Result<Answers<FlightData>> {
-        match command(&ticket.ticket)? {
-            Command::TicketStatementQuery(ticket) => self.statements.fetch(&ticket.statement_handle),
-            listing => Ok(encode::data(Rows::of(listings::rows(&session.engine, listing).await?))),
-        }
-    }
-
-    /// Returns the number of rows written.
-    async fn put(&self, session: &Session, first: &FlightData, is_adbc: bool) -> Result<u64> {
-        let descriptor = first.flight_descriptor.as_ref().ok_or_else(|| malformed("it has no command"))?;
-        let has_parameters =
-            !first.data_header.is_empty() && Schema::try_from(first).is_ok_and(|s| !s.fields().is_empty());
-        match command(&descriptor.cmd)? {
-            Command::CommandStatementUpdate(update) => statements::run_script(session, &update.query).await,
-            Command::CommandPreparedStatementUpdate(update) if !has_parameters => {
-                self.statements.update_prepared(&update.prepared_statement_handle, is_adbc).await
-            }
-            Command::CommandPreparedStatementUpdate(_) | Command::CommandPreparedStatementQuery(_) => {
-                Err(unsupported("parameters"))
-            }
-            other => Err(unsupported(other.type_url())),
-        }
-    }
-
-    /// Returns the body of the action's result, if it has one.
-    async fn act(&self, session: &Session, action: &Action) -> Result<Option<Vec<u8>>> {
-        Ok(Some(match action.r#type.as_str() {
-            "CreatePreparedStatement" => {
-                let request: ActionCreatePreparedStatementRequest = unpack(&action.body)?;
-                self.statements.prepare(session, &request.query).await?.as_any().encode_to_vec()
-            }
-            "ClosePreparedStatement" => {
-                let request: ActionClosePreparedStatementRequest = unpack(&action.body)?;
-                self.statements.close(&request.prepared_statement_handle);
-                return Ok(None);
-            }
-            "CancelFlightInfo" => {
-                let request: CancelFlightInfoRequest = decode(&action.body)?;
-                CancelFlightInfoResult::new(self.statements.cancel(&request.info.unwrap_or_default()))
-                    .encode_to_vec()
-            }
-            "CancelQuery" => {
-                let request: ActionCancelQueryRequest = unpack(&action.body)?;
-                // The two generations of the action number their results alike.
-                let result = self.statements.cancel(&decode(&request.info)?).into();
-                ActionCancelQueryResult { result }.as_any().encode_to_vec()
-            }
-            "SetSessionOptions" => options::set(session, decode(&action.body)?).await.encode_to_vec(),
-            "GetSessionOptions" => options::get(session).encode_to_vec(),
-            "CloseSession" => options::close(session).encode_to_vec(),
-            other => return Err(unsupported(&format!("the action `{other}`"))),
-        }))
-    }
+/// With a token, ADBC makes no handshake. It starts each connection with this question, and never asks it later.
+fn is_adbc_connecting(request: &Request<FlightDescriptor>) -> bool {
+    let agent = request.metadata().get("user-agent").and_then(|agent| agent.to_str().ok());
+    agent.is_some_and(|agent| agent.contains("ADBC"))
+        && unpack(&request.get_ref().cmd)
+            .is_ok_and(|asked: CommandGetSqlInfo| asked.info == [SqlInfo::FlightSqlServerTransaction as u32])
 }
 
-fn only<T: Send + 'static>(message: T) -> Answers<T> {
-    stream::iter([Ok(message)]).boxed()
+/// Answers a call in which the client streams. Some clients wait for the answer before they finish sending, and
+/// others fail if the call ends before they have.
+fn reply<T: Send + 'static, R: Send + 'static>(message: T, input: Streaming<R>) -> Answers<T> {
+    let rest = input.take_while(|sent| future::ready(sent.is_ok())).filter_map(|_| future::ready(None));
+    stream::iter([Ok(message)]).chain(rest).boxed()
 }
 
 fn decode<M: Message + Default>(bytes: &[u8]) -> Result<M> {
@@ -244,10 +175,20 @@ fn unpack<M: ProstMessageExt>(bytes: &[u8]) -> Result<M> {
 }
 
 fn command(bytes: &[u8]) -> Result<Command> {
-    match Command::try_from(decode::<Any>(bytes)?).map_err(malformed)? {
-        Command::Unknown(_) => Err(malformed("its command is unknown")),
-        known => Ok(known),
-    }
+    let command = Command::try_from(decode::<Any>(bytes)?).map_err(malformed)?;
+    let transaction = match &command {
+        Command::Unknown(_) => return Err(malformed("it has no known command")),
+        Command::CommandStatementQuery(query) => query.transaction_id.as_deref(),
+        Command::CommandStatementUpdate(update) => update.transaction_id.as_deref(),
+        Command::CommandStatementIngest(ingest) => ingest.transaction_id.as_deref(),
+        _ => None,
+    };
+    refuse_transaction(transaction).map(|()| command)
+}
+
+/// To run the statement outside it would commit what the client means to be able to undo.
+fn refuse_transaction(id: Option<&[u8]>) -> Result<()> {
+    if id.is_none_or(<[u8]>::is_empty) { Ok(()) } else { Err(unsupported("transactions")) }
 }
 
 fn malformed(cause: impl std::fmt::Display) -> Error {

@@ -4,10 +4,12 @@
 
 use std::collections::BTreeMap;
 
+use linn_common::{Error, Result};
 use linn_lake::{CATALOG, DEFAULT_NAMESPACE, Name};
+use tonic::metadata::MetadataMap;
 
+use crate::Session;
 use crate::settings::{self, Setting};
-use crate::{Session, names};
 
 /// Both `SetSessionOptionsRequest` and `GetSessionOptionsResult`.
 #[derive(prost::Message)]
@@ -48,12 +50,12 @@ pub struct Verdict {
 
 const INVALID_NAME: Verdict = Verdict { code: 1 };
 const INVALID_VALUE: Verdict = Verdict { code: 2 };
-const CLOSED: Verdict = Verdict { code: 1 };
+pub const CLOSED: Verdict = Verdict { code: 1 };
 
 pub fn get(session: &Session) -> Options {
     let scope = session.scope.lock().clone();
     let settings = settings::ALL.iter().map(|setting| (setting.name, (setting.get)(&scope.settings)));
-    let all = settings.chain([("catalog", CATALOG.to_owned()), ("schema", scope.namespace.clone())]);
+    let all = settings.chain([("catalog", scope.catalog.clone()), ("schema", scope.namespace.clone())]);
     let option =
         |(name, text): (&str, _)| (name.to_owned(), OptionValue { text: Some(text), ..Default::default() });
     Options { by_name: all.map(option).collect() }
@@ -78,7 +80,9 @@ async fn set_one(session: &Session, name: &str, value: OptionValue) -> Result<()
         OptionValue { text, .. } => text,
     };
     let accepted = match (name, text) {
-        ("catalog", text) => text.is_none_or(|text| names::means(&Name::unquoted(text), CATALOG)),
+        ("catalog", text) => {
+            session.use_catalog(&Name::unquoted(text.as_deref().unwrap_or(CATALOG))).await.is_ok()
+        }
         ("schema", text) => {
             session.use_namespace(&Name::unquoted(text.as_deref().unwrap_or(DEFAULT_NAMESPACE))).await.is_ok()
         }
@@ -94,7 +98,18 @@ async fn set_one(session: &Session, name: &str, value: OptionValue) -> Result<()
     if accepted { Ok(()) } else { Err(INVALID_VALUE) }
 }
 
-pub fn close(session: &Session) -> Verdict {
-    session.closed.cancel();
-    CLOSED
+/// Puts a new session in the catalog and namespace that the headers `database` and `schema` name. JDBC sends the
+/// parameters of its URL as headers, except for `catalog`, with which it fails to close its connection.
+pub async fn set_from_headers(session: &Session, headers: &MetadataMap) -> Result<()> {
+    let named = |header: &str| {
+        let text = headers.get(header).map(|value| value.to_str().map(Name::unquoted));
+        text.transpose().map_err(|_| Error::invalid(format!("the header `{header}` is not ASCII text")))
+    };
+    if let Some(catalog) = named("database")? {
+        session.use_catalog(&catalog).await?;
+    }
+    if let Some(namespace) = named("schema")? {
+        session.use_namespace(&namespace).await?;
+    }
+    Ok(())
 }

@@ -3,6 +3,7 @@
 //! JDBC casts each value without converting it, so the types matter: limits are 64-bit, and bitmasks 32-bit.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use arrow_flight::error::Result;
 use arrow_flight::sql::SqlInfo::*;
@@ -24,8 +25,11 @@ const TEXTS: [(SqlInfo, &str); 9] = [
     (SqlCatalogTerm, "catalog"),
 ];
 
-const TRUE: [SqlInfo; 14] = [
+const TRUE: [SqlInfo; 17] = [
     FlightSqlServerSql,
+    FlightSqlServerBulkIngestion,
+    SqlBatchUpdatesSupported,
+    SqlStoredProceduresSupported,
     FlightSqlServerCancel,
     SqlDdlSchema,
     SqlDdlTable,
@@ -41,30 +45,26 @@ const TRUE: [SqlInfo; 14] = [
     SqlCorrelatedSubqueriesSupported,
 ];
 
-const FALSE: [SqlInfo; 18] = [
+const FALSE: [SqlInfo; 15] = [
     FlightSqlServerReadOnly,
     FlightSqlServerSubstrait,
-    FlightSqlServerBulkIngestion,
     FlightSqlServerIngestTransactionsSupported,
     SqlDdlCatalog,
     SqlSupportsDifferentTableCorrelationNames,
     SqlSupportsIntegrityEnhancementFacility,
     SqlSelectForUpdateSupported,
-    SqlStoredProceduresSupported,
     SqlMaxRowSizeIncludesBlobs,
     SqlTransactionsSupported,
     SqlDataDefinitionCausesTransactionCommit,
     SqlDataDefinitionsInTransactionsIgnored,
-    SqlBatchUpdatesSupported,
     SqlSavepointsSupported,
     SqlNamedParametersSupported,
     SqlLocatorsUpdateCopy,
     SqlStoredFunctionsUsingCallSyntaxSupported,
 ];
 
-const ORDINALS_AND_BITMASKS: [(SqlInfo, i32); 21] = [
+const ORDINALS_AND_BITMASKS: [(SqlInfo, i32); 20] = [
     (FlightSqlServerTransaction, Transactions::None as i32),
-    (FlightSqlServerStatementTimeout, 0),
     (FlightSqlServerTransactionTimeout, 0),
     (SqlIdentifierCase, Case::SqlCaseSensitivityCaseInsensitive as i32),
     (SqlQuotedIdentifierCase, Case::SqlCaseSensitivityUnknown as i32),
@@ -76,8 +76,9 @@ const ORDINALS_AND_BITMASKS: [(SqlInfo, i32); 21] = [
     (SqlAnsi92SupportedLevel, 0b1),
     // Limited and full.
     (SqlOuterJoinsSupportLevel, 0b110),
-    (SqlSchemasSupportedActions, 0),
-    (SqlCatalogsSupportedActions, 0),
+    // In procedure calls.
+    (SqlSchemasSupportedActions, 0b1),
+    (SqlCatalogsSupportedActions, 0b1),
     (SqlSupportedPositionedCommands, 0),
     // In comparisons, EXISTS, IN and quantified comparisons.
     (SqlSupportedSubqueries, 0b1111),
@@ -107,13 +108,16 @@ const LISTS: [(SqlInfo, &[&str]); 5] = [
     (SqlDatetimeFunctions, &["current_date", "date_part", "date_trunc", "now"]),
 ];
 
-pub fn all() -> Result<SqlInfoData> {
+/// `statement_timeout` is how long an idle prepared statement lasts.
+pub fn all(statement_timeout: Duration) -> Result<SqlInfoData> {
     let mut builder = SqlInfoDataBuilder::new();
     TEXTS.into_iter().for_each(|(name, text)| builder.append(name, text));
     TRUE.into_iter().for_each(|name| builder.append(name, true));
     FALSE.into_iter().for_each(|name| builder.append(name, false));
     ORDINALS_AND_BITMASKS.into_iter().for_each(|(name, value)| builder.append(name, value));
     LISTS.into_iter().for_each(|(name, list)| builder.append(name, list));
+    let millis = i32::try_from(statement_timeout.as_millis()).unwrap_or(i32::MAX);
+    builder.append(FlightSqlServerStatementTimeout, millis);
     builder.append(SqlSupportsConvert, BTreeMap::<i32, Vec<i32>>::new());
     // All the limits, where 0 means "none, or unknown", and the isolation level, where it means "no transactions".
     for name in SqlMaxBinaryLiteralLength as u32..=SqlDefaultTransactionIsolation as u32 {

@@ -21,6 +21,7 @@ pub fn of(mut error: Error) -> Status {
         }
         UnknownTable | UnknownColumn | UnknownObject => Code::NotFound,
         AlreadyExists => Code::AlreadyExists,
+        Unauthenticated | SessionLost => Code::Unauthenticated,
         Denied => Code::PermissionDenied,
         Unsupported => Code::Unimplemented,
         Conflict => Code::Aborted,
@@ -38,10 +39,6 @@ pub fn of(mut error: Error) -> Status {
     let mut status = Status::new(code, error_text(&error));
     status.metadata_mut().insert("sqlstate", MetadataValue::from_static(error.kind.sqlstate()));
     status
-}
-
-pub fn session_gone() -> Status {
-    Status::unauthenticated("the session has expired or was closed; connect again (SQLSTATE 08003)")
 }
 
 #[cfg(test)]

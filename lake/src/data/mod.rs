@@ -7,23 +7,28 @@
 //! It knows file formats, but no table format and no catalog. Whatever crosses from the coordinator to an
 //! executor or back has `to_bytes` and `from_bytes`.
 
-mod csv;
 mod decode;
+mod deletes;
+mod export;
 mod files;
 mod scan;
 mod sink;
 mod spec;
-mod storage;
 #[cfg(test)]
 mod tests;
+mod text;
 mod types;
 mod wire;
 
-pub use files::{FileSet, list_files};
+pub use export::{Export, ExportSpec};
+pub use files::{FileOptions, FileSet};
+pub use deletes::HeldDeletes;
+pub(crate) use deletes::{FILE_PATH_ID, POSITION_ID, deleted_positions};
 pub use scan::{KeySet, RowGroup, RuntimeFilter, ScanColumn, ScanMetrics, ScanRequest, Scanner, row_groups};
 pub use sink::{
-    ColumnMetrics, ColumnReport, ColumnSummary, Sink, SinkReport, SinkSpec, TableSinkSpec, WrittenFile,
-    check_properties, remove_written_files, summarize, union_sketches,
+    ChangeSinkSpec, ColumnMetrics, ColumnReport, ColumnSummary, RemovedRows, Sink, SinkReport, SinkSpec,
+    TableSinkSpec, WrittenFile, check_properties, summarize, union_sketches,
 };
-pub use spec::{CsvLayout, DeleteFile, FileFormat, KeyRange, MappedField, PartitionValue, ScanSpec, Split};
+pub(crate) use sink::{TARGET_FILE_BYTES, TableWriter, changed_twice, invalid_property, target_file_bytes};
+pub use spec::{DeleteFile, DeleteKind, FieldDefault, FileFormat, KeyRange, MappedField, MetadataColumn, Origin, PartitionValue, ScanSpec, Split};
 pub use types::{as_uuid, engine_schema, engine_type, field_id, with_field_id};

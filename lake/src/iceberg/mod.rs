@@ -3,15 +3,24 @@
 //! The `iceberg` crate supplies table metadata and Puffin files. Manifests are read and written here, because
 //! that crate finds their fields by name rather than by id, and builds several hash maps for each file.
 
-mod append;
+mod alter;
 mod avro;
 mod commit;
 mod ddl;
+mod defaults;
+mod delete_index;
+mod evolve;
+mod exact;
 mod files;
+mod inspect;
+mod lenient;
 mod locate;
+pub(crate) mod maintenance;
 mod manifest;
 mod manifest_writer;
 pub(crate) mod metadata;
+mod ref_changes;
+pub(crate) mod refs;
 mod scan;
 mod statistics;
 mod table;
@@ -19,9 +28,10 @@ mod types;
 mod values;
 mod view;
 
-pub(crate) use append::Append;
-pub(crate) use commit::{Failure, Operation, Premise, commit};
-pub(crate) use ddl::{Alter, stage};
+pub(crate) use commit::{Failure, NewSnapshot, Operation, Premise, check_policy, commit};
+pub(crate) use alter::{Alter, Change};
+pub(crate) use ddl::{Create, stage};
+pub(crate) use lenient::parse_table;
 pub(crate) use files::Files;
 pub(crate) use locate::find_metadata;
 pub(crate) use statistics::Analyze;

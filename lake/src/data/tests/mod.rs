@@ -1,11 +1,12 @@
 //! Tests on real files.
 
-mod csv;
 mod decode;
+mod deletes;
 mod prune;
 mod schema;
 mod sink;
 mod statistics;
+mod text;
 
 use std::fs::File;
 use std::path::Path;
@@ -48,7 +49,7 @@ fn write(path: impl AsRef<Path>, rows: &RecordBatch, properties: WriterPropertie
 }
 
 fn parquet_spec(schema: Arc<Schema>) -> ScanSpec {
-    ScanSpec { schema, name_mapping: Vec::new(), format: FileFormat::Parquet }
+    ScanSpec::new(Default::default(), schema, FileFormat::Parquet)
 }
 
 /// A request for `output` that binds just the columns which it and the filters use.
@@ -82,8 +83,17 @@ async fn scan_all(spec: &ScanSpec, splits: &[Split]) -> Result<RecordBatch> {
     scan(spec, splits, &request(spec, &names, Vec::new())).await
 }
 
+async fn open_with(pattern: impl AsRef<Path>, options: &FileOptions) -> Result<FileSet> {
+    let storage = crate::storage::Storage::default();
+    FileSet::open(&storage, &storage.glob(pattern.as_ref().to_str().unwrap()).await?, options).await
+}
+
+async fn open_path(pattern: impl AsRef<Path>) -> Result<FileSet> {
+    open_with(pattern, &FileOptions::default()).await
+}
+
 async fn read_path(pattern: impl AsRef<Path>) -> Result<RecordBatch> {
-    let files = FileSet::open(list_files(pattern.as_ref().to_str().unwrap()).await?).await?;
+    let files = open_path(pattern).await?;
     scan_all(&files.spec, &files.splits).await
 }
 

@@ -1,0 +1,46 @@
+//! Checks the caller from the headers alone, so that no message of a stranger is read into memory.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use arrow_flight::flight_service_server::{FlightServiceServer, SERVICE_NAME};
+use futures::future::BoxFuture;
+use tonic::body::Body;
+use tonic::metadata::MetadataMap;
+use tonic::server::NamedService;
+
+use super::service::Service;
+use super::{MAX_MESSAGE_BYTES, status};
+
+/// Passes a call on with its [`super::sessions::Caller`] among its extensions.
+#[derive(Clone)]
+pub struct Gate(pub(super) Arc<Service>);
+
+impl NamedService for Gate {
+    const NAME: &'static str = SERVICE_NAME;
+}
+
+impl tower::Service<http::Request<Body>> for Gate {
+    type Response = http::Response<Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Self::Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, mut request: http::Request<Body>) -> Self::Future {
+        let (service, headers) = (Arc::clone(&self.0), MetadataMap::from_headers(request.headers().clone()));
+        Box::pin(async move {
+            match service.sessions.identify(&headers).await {
+                Ok(caller) => request.extensions_mut().insert(caller),
+                Err(error) => return Ok(status::of(error).into_http()),
+            };
+            FlightServiceServer::from_arc(service)
+                .max_decoding_message_size(MAX_MESSAGE_BYTES)
+                .call(request)
+                .await
+        })
+    }
+}

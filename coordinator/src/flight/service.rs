@@ -1,0 +1,199 @@
+//! What each Flight SQL command and action does, once its caller is known.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::datatypes::Schema;
+use arrow_flight::sql::{
+    ActionCancelQueryRequest, ActionCancelQueryResult, ActionClosePreparedStatementRequest,
+    ActionCreatePreparedStatementRequest, Command, DoPutPreparedStatementResult, DoPutUpdateResult,
+    ProstMessageExt,
+};
+use arrow_flight::{
+    Action, CancelFlightInfoRequest, CancelFlightInfoResult, FlightData, FlightDescriptor, FlightInfo,
+    PollInfo, Ticket,
+};
+use futures::{StreamExt, TryStreamExt, future, stream};
+use linn_common::Result;
+use prost::Message;
+
+use super::prepared::{self, PreparedStatements};
+use super::results::Results;
+use super::sessions::{Seat, Sessions};
+use super::upload::Upload;
+use super::{Answers, command, decode, encode, listings, options, refuse_transaction, unpack, unsupported};
+use crate::session::Submitted;
+use crate::{Coordinator, Outcome, Session};
+
+pub const ACTIONS: [(&str, &str); 7] = [
+    ("CreatePreparedStatement", "Checks a statement and returns a handle to run it by"),
+    ("ClosePreparedStatement", "Forgets a prepared statement"),
+    ("CancelFlightInfo", "Cancels a statement"),
+    ("CancelQuery", "Cancels a statement, as older clients ask"),
+    ("SetSessionOptions", "Sets the catalog, the schema, or any setting"),
+    ("GetSessionOptions", "Returns the catalog, the schema and the settings"),
+    ("CloseSession", "Ends the session and cancels its statements"),
+];
+
+pub struct Service {
+    pub sessions: Sessions,
+    /// How long a session, a prepared statement, a reader or an upload may be idle.
+    pub timeout: Duration,
+    prepared: PreparedStatements,
+    results: Results,
+}
+
+impl Service {
+    pub fn new(coordinator: Coordinator, timeout: Duration) -> Self {
+        let sessions = Sessions::new(coordinator, timeout);
+        Self { sessions, timeout, prepared: PreparedStatements::new(timeout), results: Results::new(timeout) }
+    }
+
+    pub async fn flight_info(&self, seat: &Arc<Seat>, descriptor: &FlightDescriptor) -> Result<FlightInfo> {
+        let command = command(&descriptor.cmd)?;
+        match self.submit(seat, &command)? {
+            Some(submitted) => self.results.run(seat, submitted).await,
+            None => listing_info(command, descriptor),
+        }
+    }
+
+    pub async fn poll(&self, seat: &Arc<Seat>, descriptor: &FlightDescriptor) -> Result<PollInfo> {
+        let handle = match command(&descriptor.cmd)? {
+            Command::TicketStatementQuery(started) => started.statement_handle,
+            command => match self.submit(seat, &command)? {
+                Some(submitted) => self.results.start(seat, submitted),
+                None => {
+                    return Ok(PollInfo::new()
+                        .with_info(listing_info(command, descriptor)?)
+                        .try_with_progress(1.0)?);
+                }
+            },
+        };
+        self.results.poll(seat, &handle).await
+    }
+
+    /// `None` if the command is not one that runs a statement.
+    fn submit(&self, seat: &Seat, command: &Command) -> Result<Option<Submitted>> {
+        Ok(match command {
+            Command::CommandStatementQuery(query) => Some(seat.session.submit(&query.query)),
+            Command::CommandPreparedStatementQuery(query) => {
+                Some(self.prepared.find(seat, &query.prepared_statement_handle)?.submit(seat)?)
+            }
+            _ => None,
+        })
+    }
+
+    pub async fn schema(&self, seat: &Seat, descriptor: &FlightDescriptor) -> Result<Schema> {
+        Ok(match command(&descriptor.cmd)? {
+            Command::CommandStatementQuery(query) => {
+                prepared::result_schema(&seat.session.prepare(&query.query).await?)
+            }
+            Command::CommandPreparedStatementQuery(query) => {
+                self.prepared.find(seat, &query.prepared_statement_handle)?.result_schema()
+            }
+            listing => listings::schema(listing)?.as_ref().clone(),
+        })
+    }
+
+    pub async fn get(&self, seat: &Arc<Seat>, ticket: &Ticket) -> Result<Answers<FlightData>> {
+        match command(&ticket.ticket)? {
+            Command::TicketStatementQuery(ticket) => self.results.fetch(seat, &ticket.statement_handle),
+            listing => {
+                let rows = listings::rows(&seat.session.planner(), listing, self.timeout).await?;
+                let (schema, messages) =
+                    (encode::schema_message(&rows.schema()), encode::messages(&rows, &rows.schema())?);
+                Ok(stream::iter([schema].into_iter().chain(messages)).map(Ok).boxed())
+            }
+        }
+    }
+
+    /// Returns the body of the answer.
+    pub async fn put(
+        &self,
+        seat: &Seat,
+        descriptor: &FlightDescriptor,
+        upload: &mut Upload,
+    ) -> Result<Vec<u8>> {
+        let session = &seat.session;
+        let written_rows = match command(&descriptor.cmd)? {
+            Command::CommandStatementUpdate(update) => run_script(session, &update.query).await?,
+            Command::CommandPreparedStatementUpdate(update) => {
+                let handle = self.prepared.find(seat, &update.prepared_statement_handle)?;
+                match upload.parameters(session).await? {
+                    Some(none) if none.rows.num_rows() == 0 => 0,
+                    parameters => {
+                        finish(handle.submit_with(seat, parameters.as_ref())?.outcome.await?).await?
+                    }
+                }
+            }
+            Command::CommandPreparedStatementQuery(query) => {
+                let handle = self.prepared.find(seat, &query.prepared_statement_handle)?;
+                self.prepared.bind(seat, handle, upload.parameters(session).await?);
+                // JDBC goes on with whatever handle this names, even an empty one.
+                let prepared_statement_handle = Some(query.prepared_statement_handle);
+                return Ok(DoPutPreparedStatementResult { prepared_statement_handle }.encode_to_vec());
+            }
+            Command::CommandStatementIngest(ingest) => finish(upload.ingest(session, ingest).await?).await?,
+            other => return Err(unsupported(other.type_url())),
+        };
+        Ok(DoPutUpdateResult { record_count: encode::count(written_rows) }.encode_to_vec())
+    }
+
+    /// Returns the body of the action's result, if it has one.
+    pub async fn act(&self, seat: &Arc<Seat>, action: &Action) -> Result<Option<Vec<u8>>> {
+        Ok(Some(match action.r#type.as_str() {
+            "CreatePreparedStatement" => {
+                let request: ActionCreatePreparedStatementRequest = unpack(&action.body)?;
+                refuse_transaction(request.transaction_id.as_deref())?;
+                self.prepared.create(seat, &request.query).await?.as_any().encode_to_vec()
+            }
+            "ClosePreparedStatement" => {
+                let request: ActionClosePreparedStatementRequest = unpack(&action.body)?;
+                return self.prepared.close(seat, &request.prepared_statement_handle).map(|()| None);
+            }
+            "CancelFlightInfo" => {
+                let request: CancelFlightInfoRequest = decode(&action.body)?;
+                CancelFlightInfoResult::new(self.results.cancel(seat, &request.info.unwrap_or_default())?)
+                    .encode_to_vec()
+            }
+            "CancelQuery" => {
+                let request: ActionCancelQueryRequest = unpack(&action.body)?;
+                // The two generations of the action number their results alike.
+                let result = self.results.cancel(seat, &decode(&request.info)?)?.into();
+                ActionCancelQueryResult { result }.as_any().encode_to_vec()
+            }
+            "SetSessionOptions" => options::set(&seat.session, decode(&action.body)?).await.encode_to_vec(),
+            "GetSessionOptions" => options::get(&seat.session).encode_to_vec(),
+            "CloseSession" => {
+                self.sessions.close(seat);
+                self.prepared.close_all(seat);
+                self.results.close_all(seat);
+                options::CLOSED.encode_to_vec()
+            }
+            other => return Err(unsupported(&format!("the action `{other}`"))),
+        }))
+    }
+}
+
+/// A listing keeps no state between the two calls: its command is its ticket, and shows what its bearer may see.
+fn listing_info(command: Command, descriptor: &FlightDescriptor) -> Result<FlightInfo> {
+    encode::info(listings::schema(command)?.as_ref(), Some(Ticket::new(descriptor.cmd.clone())))
+}
+
+/// Runs statements in turn, up to the first that fails. Returns the number of rows written.
+async fn run_script(session: &Session, script: &str) -> Result<u64> {
+    let script = crate::split(script);
+    let mut written_rows = 0;
+    for statement in script.complete.iter().chain(&script.rest) {
+        written_rows += finish(session.execute(statement).await?).await?;
+    }
+    Ok(written_rows)
+}
+
+/// A query that was sent as an update still runs to its end, so that its errors show.
+async fn finish(outcome: Outcome) -> Result<u64> {
+    match outcome {
+        Outcome::Done { written_rows } => Ok(written_rows),
+        Outcome::Rows(rows) => rows.try_for_each(|_| future::ok(())).await.map(|()| 0),
+    }
+}
