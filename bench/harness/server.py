@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import tempfile
 import threading
@@ -15,6 +16,7 @@ import pyarrow as pa
 from adbc_driver_flightsql import DatabaseOptions, dbapi
 
 from harness.cache import CACHE, CHECKOUT
+from harness.credentials import password_of, user_entry, write_certificates
 from harness.network import Network
 
 FORCED_STRATEGIES = ("broadcast", "repartition", "colocated")
@@ -46,9 +48,13 @@ def quote(text: object) -> str:
 class Session(AbstractContextManager["Session"]):
     """One connection. A call that has no answer within `timeout` seconds fails."""
 
-    def __init__(self, url: str, timeout: float) -> None:
-        waits = (DatabaseOptions.TIMEOUT_QUERY, DatabaseOptions.TIMEOUT_FETCH)
-        options = {wait.value: str(timeout) for wait in waits}
+    def __init__(self, url: str, timeout: float, login: Mapping[str, str] | None = None) -> None:
+        waits = (
+            DatabaseOptions.TIMEOUT_QUERY,
+            DatabaseOptions.TIMEOUT_FETCH,
+            DatabaseOptions.TIMEOUT_UPDATE,
+        )
+        options = {wait.value: str(timeout) for wait in waits} | dict(login or {})
         self.connection = dbapi.connect(url, db_kwargs=options, autocommit=True)
         # Closing a cursor costs the driver more time than a small statement does.
         self._commands = self.connection.cursor()
@@ -108,6 +114,9 @@ class Server(AbstractContextManager["Server"]):
 
     Its SQL can read files under the generated data's folder and under `allowed`. Given a
     network, whose hub this process must be in, each executor runs on a host of its own.
+
+    `config` is TOML for its config file. `users` gives the flags of `linn user add` for each
+    name, and the user `admin` is added to them. With `tls`, clients need `ca_file`.
     """
 
     def __init__(
@@ -118,14 +127,29 @@ class Server(AbstractContextManager["Server"]):
         executors: int,
         threads: int,
         memory_mib: int = 4096,
-        allowed: Sequence[Path] = (),
+        allowed: Sequence[Path | str] = (),
         network: Network | None = None,
+        config: str = "",
+        users: Mapping[str, Sequence[str]] | None = None,
+        tls: bool = False,
+        flags: Sequence[str] = (),
     ) -> None:
         self.warehouse = warehouse
         self._folder = tempfile.TemporaryDirectory(prefix="linn-")
-        self._log = Path(self._folder.name) / "stderr"
+        self.folder = Path(self._folder.name)
+        self._log = self.folder / "stderr"
+        self._has_users = users is not None
+        self.ca_file = self.folder / "ca.pem" if tls else None
+        if tls:
+            write_certificates(self.folder, ["localhost", "127.0.0.1", Network.HUB_ADDRESS])
+            config = f"tls-cert = 'cert.pem'\ntls-key = 'key.pem'\n{config}"
+        if users is not None:
+            everybody = {**users, "admin": ["--admin"]}
+            entries = [user_entry(binary, name, rights) for name, rights in everybody.items()]
+            config = "\n".join(["secret = 'the secret of a test cluster'", config, *entries])
+        (self.folder / "linn.toml").write_text(config)
         (CACHE / "data").mkdir(parents=True, exist_ok=True)
-        resources = [f"--threads={threads}", f"--memory={memory_mib}MiB"]
+        resources = [f"--threads={threads}", f"--memory={memory_mib}MiB", "--config=linn.toml"]
         command = [str(binary), "serve", f"--warehouse={warehouse}", "--http=127.0.0.1:0"]
         command += [f"--allow-path={path}" for path in (CACHE / "data", *allowed)]
         if network:
@@ -134,7 +158,7 @@ class Server(AbstractContextManager["Server"]):
             command += ["--listen=127.0.0.1:0", f"--executors={executors}"]
         self._processes: list[subprocess.Popen[str]] = []
         try:
-            self._process = self._spawn([*command, *resources])
+            self._process = self._spawn([*command, *resources, *flags])
             self.url = self._await_ready()
             if network:
                 join = [str(binary), "executor", f"--coordinator={self.url}", "--insecure"]
@@ -152,8 +176,19 @@ class Server(AbstractContextManager["Server"]):
     def pid(self) -> int:
         return self._process.pid
 
-    def connect(self, timeout: float = 600) -> Session:
-        return Session(self.url, timeout)
+    @property
+    def http_url(self) -> str:
+        return str(re.findall(r"serving HTTP at ([^\s\"]+)", self.log())[0])
+
+    def login(self, user: str = "admin") -> dict[str, str]:
+        """The `db_kwargs` with which ADBC connects."""
+        options = {"username": user, "password": password_of(user)} if self._has_users else {}
+        if self.ca_file:
+            options[DatabaseOptions.TLS_ROOT_CERTS.value] = self.ca_file.read_text()
+        return options
+
+    def connect(self, timeout: float = 600, user: str = "admin") -> Session:
+        return Session(self.url, timeout, self.login(user))
 
     def log(self) -> str:
         return self._log.read_text(errors="replace")

@@ -8,18 +8,27 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use linn_coordinator::Coordinator;
-use linn_executor::Resources;
 use tokio::process::{Child, ChildStdin, Command};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use crate::config::{Link, Processes, Share};
 use crate::failure::Failure;
 
 const JOIN_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a child has to remove its spill files before it is killed.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 /// The parent's settings that would mean something else in a child.
-const NOT_INHERITED: [&str; 4] = ["LINN_CONFIG", "LINN_LISTEN", "LINN_ADVERTISE", "LINN_COORDINATOR"];
+const NOT_INHERITED: [&str; 8] = [
+    "LINN_CONFIG",
+    "LINN_LISTEN",
+    "LINN_HTTP",
+    "LINN_ADVERTISE",
+    "LINN_COORDINATOR",
+    "LINN_TLS_CERT",
+    "LINN_TLS_KEY",
+    "LINN_PASSWORD",
+];
 
 #[derive(Default)]
 pub struct Children {
@@ -34,11 +43,12 @@ impl Children {
         &mut self,
         coordinator: &Coordinator,
         address: SocketAddr,
-        count: usize,
-        resources: Resources,
+        processes: &Processes,
+        link: &Link,
     ) -> Result<(), Failure> {
+        let count = processes.children;
         for _ in 0..count {
-            let spawned = spawn(reachable(address), resources);
+            let spawned = spawn(reachable(address), &processes.each_child, link);
             let mut child = spawned.map_err(|error| Failure::failed("cannot start an executor", error))?;
             let lifeline = child.stdin.take();
             self.keepers.spawn(keep(child, lifeline, self.stopping.subscribe()));
@@ -58,11 +68,18 @@ impl Children {
     }
 }
 
-fn spawn(coordinator: SocketAddr, resources: Resources) -> std::io::Result<Child> {
+fn spawn(coordinator: SocketAddr, share: &Share, link: &Link) -> std::io::Result<Child> {
+    let Share { resources, cache } = share;
     let mut command = Command::new(std::env::current_exe()?);
     command
-        .args(["executor", "--child", "--coordinator", &format!("grpc://{coordinator}")])
+        .args(["executor", "--child", "--coordinator", &format!("{}://{coordinator}", link.tls.scheme())])
         .args(["--threads", &resources.threads.to_string(), "--memory", &resources.memory.to_string()])
+        .args(["--cache-limit", &cache.limit.to_string()])
+        .args(resources.spill.limit.map(|limit| format!("--spill-limit={limit}")))
+        .args(link.files.name.as_ref().map(|name| format!("--tls-name={name}")))
+        // Anybody on the machine can read a process's arguments, but not its environment.
+        .env("LINN_SECRET", link.secret.expose())
+        .envs(crate::logs::inherited())
         // The parent has already been allowed to listen there.
         .arg(format!("--insecure={}", !coordinator.ip().is_loopback()))
         .stdin(Stdio::piped())
@@ -72,6 +89,18 @@ fn spawn(coordinator: SocketAddr, resources: Resources) -> std::io::Result<Child
         .kill_on_drop(true);
     for name in NOT_INHERITED {
         command.env_remove(name);
+    }
+    let paths = [
+        ("--spill-dir", &resources.spill.folder),
+        ("--cache-dir", &cache.folder),
+        ("--tls-cert", &link.files.cert),
+        ("--tls-key", &link.files.key),
+        ("--tls-ca", &link.files.ca),
+    ];
+    for (flag, path) in paths {
+        if let Some(path) = path {
+            command.arg(flag).arg(path);
+        }
     }
     command.spawn()
 }

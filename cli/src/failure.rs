@@ -21,6 +21,16 @@ impl Failure {
         Self::Failed(format!("{doing}: {cause}"))
     }
 
+    /// An error in what the command was given.
+    pub fn usage(error: linn_common::Error) -> Self {
+        Self::Usage(error.message)
+    }
+
+    /// An error outside any statement, where a SQLSTATE would mean nothing.
+    pub fn plain(error: linn_common::Error) -> Self {
+        Self::Failed(error.message)
+    }
+
     pub fn report(&self) {
         if let Self::Usage(message) | Self::Failed(message) = self {
             crate::say(format_args!("error: {message}"));

@@ -1,28 +1,42 @@
 //! What all sessions share, and the ports on which it is served.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::routing::get;
 use linn_common::{Error, Result};
-use linn_executor::Resources;
-use linn_lake::Warehouse;
+use linn_executor::{Resources, Tls};
+use linn_lake::{CatalogConfig, StorageConfig, Warehouse};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tonic::service::Routes;
-use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 
-use crate::cluster::{Cluster, ExecutorInfo};
+use crate::cluster::{Cluster, ClusterOptions, ExecutorInfo};
 use crate::history::History;
 use crate::planning::{PlanCache, PlanningThreads};
-use crate::{PathRules, Session, flight};
+use crate::security::Authenticator;
+use crate::{PathRules, Principal, Session, User, flight, web};
 
 /// How long a connection may be silent before the kernel asks whether its peer is still there.
 const KEEPALIVE: Duration = Duration::from_secs(60);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub struct CoordinatorOptions {
+    /// The folder of the embedded catalog and its tables.
+    pub warehouse: PathBuf,
+    pub catalogs: BTreeMap<String, CatalogConfig>,
+    pub storage: StorageConfig,
+    pub paths: PathRules,
+    /// With none, every caller may do everything.
+    pub users: BTreeMap<String, User>,
+    pub token_lifetime: Duration,
+    /// Its secret also signs tokens, and its TLS serves clients too.
+    pub cluster: ClusterOptions,
+}
 
 /// Cheap to clone.
 #[derive(Clone)]
@@ -32,6 +46,8 @@ pub(crate) struct Engine {
     pub warehouse: Warehouse,
     pub cluster: Cluster,
     pub paths: PathRules,
+    pub authenticator: Authenticator,
+    pub tls: Tls,
     pub history: History,
     pub plans: PlanCache,
     pub planning: PlanningThreads,
@@ -50,43 +66,52 @@ impl Engine {
 
 impl Coordinator {
     /// Makes the warehouse if it is not there. The current runtime becomes the one for network and catalog I/O.
-    pub async fn open(warehouse: &Path, resources: Resources, paths: PathRules) -> Result<Self> {
-        let warehouse = Warehouse::open(warehouse).await?;
+    pub async fn open(resources: Resources, options: CoordinatorOptions) -> Result<Self> {
+        let secret = options.cluster.secret.clone();
+        let authenticator = Authenticator::new(options.users, secret, options.token_lifetime)?;
+        let warehouse = Warehouse::connect(&options.warehouse, &options.catalogs, &options.storage).await?;
         Ok(Self(Arc::new(Engine {
-            cluster: Cluster::new(resources, warehouse.identity().clone())?,
-            paths: paths.except(warehouse.folder()),
+            planning: PlanningThreads::new(resources.threads)?,
+            tls: options.cluster.tls.clone(),
+            cluster: Cluster::new(resources, &warehouse, options.cluster)?,
+            paths: options.paths.except(warehouse.locations()),
+            authenticator,
             warehouse,
             history: History::default(),
             plans: PlanCache::new(),
-            planning: PlanningThreads::new(resources.threads)?,
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
         })))
     }
 
-    pub fn session(&self) -> Session {
-        Session::new(Arc::clone(&self.0))
+    pub fn session(&self, principal: Principal) -> Session {
+        Session::new(Arc::clone(&self.0), principal)
+    }
+
+    pub(crate) fn engine(&self) -> &Arc<Engine> {
+        &self.0
     }
 
     /// Serves Flight SQL clients and executors. Returns only if the listener fails.
     pub async fn serve(self, listener: TcpListener, session_timeout: Duration) -> Result<()> {
         let clients = flight::service(self.clone(), session_timeout);
-        serve_grpc(Routes::new(self.0.cluster.service()).add_service(clients), listener).await
+        self.serve_grpc(Routes::new(self.0.cluster.service()).add_service(clients), listener).await
     }
 
     /// Serves executors alone. Returns only if the listener fails.
     pub async fn serve_executors(self, listener: TcpListener) -> Result<()> {
-        serve_grpc(Routes::new(self.0.cluster.service()), listener).await
+        self.serve_grpc(Routes::new(self.0.cluster.service()), listener).await
     }
 
-    /// Serves `/health`. Returns only if the listener fails.
+    async fn serve_grpc(&self, routes: Routes, listener: TcpListener) -> Result<()> {
+        let incoming = TcpIncoming::from(listener).with_nodelay(Some(true)).with_keepalive(Some(KEEPALIVE));
+        let served = self.0.tls.server()?.add_routes(routes).serve_with_incoming(incoming).await;
+        served.map_err(|error| Error::unavailable(format!("the server stopped: {error}")))
+    }
+
+    /// Serves the web page, health and metrics. Returns only if the listener fails.
     pub async fn serve_http(self, listener: TcpListener) -> Result<()> {
-        let health = async move || match self.0.stopping.is_cancelled() {
-            false => (http::StatusCode::OK, "ok\n"),
-            true => (http::StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
-        };
-        let served = axum::serve(listener, axum::Router::new().route("/health", get(health))).await;
-        served.map_err(|error| Error::unavailable(format!("the HTTP server stopped: {error}")))
+        web::serve_coordinator(self, listener).await
     }
 
     /// Resolves once this many executors have joined.
@@ -104,10 +129,4 @@ impl Coordinator {
             tracing::warn!("stopping although {} statements have not ended", self.0.tasks.len());
         }
     }
-}
-
-async fn serve_grpc(routes: Routes, listener: TcpListener) -> Result<()> {
-    let incoming = TcpIncoming::from(listener).with_nodelay(Some(true)).with_keepalive(Some(KEEPALIVE));
-    let served = Server::builder().add_routes(routes).serve_with_incoming(incoming).await;
-    served.map_err(|error| Error::unavailable(format!("the server stopped: {error}")))
 }

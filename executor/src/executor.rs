@@ -15,12 +15,14 @@ use linn_proto::cluster::{Load, Progress, QueryKey, StartQuery, order, report};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::{Notify, mpsc};
+use tracing::Instrument;
 
-use crate::Resources;
 use crate::exchange::Connections;
-use crate::memory::{Account, Budget};
+use crate::memory::{Account, Budget, Charge};
 use crate::query::{self, Query};
 use crate::scratch::Scratch;
+use crate::turns::Turns;
+use crate::{Credentials, Feed, Resources};
 
 /// Polling a stage recurses as deep as its operators and expressions nest. Untouched pages cost nothing.
 const STACK_BYTES: usize = 128 << 20;
@@ -33,6 +35,13 @@ pub type Reporter = Arc<dyn Fn(report::Kind) + Send + Sync>;
 
 /// Takes the rows of a query's last stage, and then `None` if they are complete.
 pub type ResultSender = mpsc::Sender<Option<RecordBatch>>;
+
+/// What connects a query to its client. Only the coordinator's own executor is given it.
+pub struct ClientEnd {
+    pub results: ResultSender,
+    /// By the node id of the scan that reads each.
+    pub feeds: HashMap<u32, Feed>,
+}
 
 /// Dropping it stops all its queries.
 pub struct Executor {
@@ -48,6 +57,8 @@ pub(crate) struct Process {
     pub budget: Arc<Budget>,
     pub connections: Connections,
     pub running_tasks: AtomicUsize,
+    pub turns: Turns,
+    scratch: Arc<Scratch>,
     environment: RuntimeEnv,
     config: SessionConfig,
 }
@@ -57,6 +68,7 @@ impl Process {
         Load {
             reserved_bytes: self.budget.used() as u64,
             running_tasks: self.running_tasks.load(Relaxed) as u64,
+            spill_bytes: self.scratch.used(),
         }
     }
 
@@ -80,17 +92,20 @@ impl Process {
 
 impl Executor {
     /// `network` drives the connections to other executors.
-    pub fn new(resources: Resources, network: Handle) -> Result<Self> {
+    pub fn new(resources: &Resources, network: Handle, credentials: Credentials) -> Result<Self> {
         if resources.threads == 0 {
             return Err(Error::invalid("--threads must be at least 1"));
         }
         let runs_per_merge = (resources.memory / resources.threads / MEMORY_PER_RUN).max(2);
+        let scratch = Scratch::new(&resources.spill)?;
         let disk = DiskManagerBuilder::default()
-            .with_mode(DiskManagerMode::Custom(Arc::new(Scratch)))
+            .with_mode(DiskManagerMode::Custom(scratch.factory()))
             .with_max_spill_merge_fan_in(runs_per_merge);
         let process = Process {
-            budget: Budget::new(resources.memory),
-            connections: Connections::new(network),
+            budget: Budget::new(resources.memory, Arc::clone(&scratch)),
+            scratch,
+            connections: Connections::new(network, credentials),
+            turns: Turns::new(resources.threads),
             running_tasks: AtomicUsize::new(0),
             environment: RuntimeEnvBuilder::new().with_disk_manager_builder(disk).build()?,
             config: SessionConfig::new(),
@@ -116,8 +131,17 @@ impl Executor {
         self.process.load()
     }
 
+    /// Counts a buffer that belongs to no query against the pool. `None` if it does not fit.
+    pub fn try_charge(&self, bytes: usize) -> Option<Charge> {
+        Account::new(Arc::clone(&self.process.budget)).try_charge(bytes)
+    }
+
+    pub(crate) fn credentials(&self) -> &Credentials {
+        self.process.connections.credentials()
+    }
+
     /// Starts this executor's tasks. Whatever happens, `reporter` gets a last progress report once they have ended.
-    pub fn start(&self, mut start: StartQuery, reporter: &Reporter, results: Option<ResultSender>) {
+    pub fn start(&self, mut start: StartQuery, reporter: &Reporter, client: Option<ClientEnd>) {
         let (key, scans) = (start.key.unwrap_or_default(), std::mem::take(&mut start.scans));
         match Query::new(&self.process, start, Arc::clone(reporter)) {
             Ok(query) => {
@@ -125,11 +149,12 @@ impl Executor {
                 self.queries.lock().insert(key, Arc::clone(&query));
                 self.started.notify_waiters();
                 if let Some(compute) = &self.compute {
-                    compute.spawn(query.run(scans, results));
+                    let span = query.span.clone();
+                    compute.spawn(query.run(scans, client).instrument(span));
                 }
             }
             Err(error) => {
-                reporter(query::failure(key, error));
+                reporter(query::failure(key, error, None));
                 reporter(report::Kind::Progress(Progress {
                     key: Some(key),
                     last: true,
@@ -157,7 +182,7 @@ impl Executor {
                     query.fail(error);
                 }
             }
-            order::Kind::Welcome(_) | order::Kind::Heartbeat(_) | order::Kind::Start(_) => {}
+            order::Kind::Welcome(_) | order::Kind::Heartbeat(_) | order::Kind::Start(_) | order::Kind::Probe(_) => {}
         }
     }
 

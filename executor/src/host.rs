@@ -1,6 +1,6 @@
 //! What a task's operators see of the executor.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -28,6 +28,8 @@ struct Scan {
     spec: Option<Arc<ScanSpec>>,
     /// What is left to read, by the partition that must read it, if any.
     pieces: Mutex<HashMap<Option<u32>, VecDeque<Bytes>>>,
+    /// The partitions that have been given a piece, and have not asked for the next.
+    readers: Mutex<HashSet<usize>>,
 }
 
 impl TaskHost {
@@ -39,7 +41,7 @@ impl TaskHost {
                 queues.entry(piece.partition).or_default().push_back(piece.content);
             }
             let spec = spec.map(|spec| ScanSpec::from_bytes(&spec).map(Arc::new)).transpose()?;
-            scans.insert(node, Scan { spec, pieces: Mutex::new(queues) });
+            scans.insert(node, Scan { spec, pieces: Mutex::new(queues), readers: Mutex::default() });
         }
         Ok(Self { query, task, scans })
     }
@@ -91,12 +93,17 @@ impl Host for TaskHost {
     }
 
     async fn next_split(&self, node: u32, partition: usize) -> Result<Option<ScanInput>> {
+        if let Some(feed) = self.query.feeds.get().and_then(|feeds| feeds.get(&node)) {
+            return Ok(feed.next().await?.map(ScanInput::Rows));
+        }
         let scan = self.scans.get(&node).ok_or_else(|| Error::internal("a scan was not scheduled"))?;
+        self.task.finished_pieces.fetch_add(scan.readers.lock().remove(&partition).into(), Relaxed);
         let piece = {
             let mut queues = scan.pieces.lock();
             [Some(partition as u32), None].iter().find_map(|reader| queues.get_mut(reader)?.pop_front())
         };
         let Some(piece) = piece else { return Ok(None) };
+        scan.readers.lock().insert(partition);
         Ok(Some(match &scan.spec {
             Some(_) => ScanInput::Split(Split::from_bytes(&piece)?),
             None => ScanInput::Rows(exchange::decode(piece)?),

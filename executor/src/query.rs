@@ -1,16 +1,18 @@
 //! One query on one executor. It outlives its tasks, whose rows may still be unread, until it is stopped.
 
-use std::sync::Arc;
+use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
 use datafusion::execution::TaskContext;
-use linn_common::{Error, Result};
+use linn_common::{Error, ErrorKind, Result};
 use linn_proto::cluster::{ChannelTicket, Failure, Progress, QueryKey, ScanWork, StartQuery, report};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, Span};
 
 use crate::exchange::Outbox;
 use crate::executor::Process;
@@ -18,7 +20,8 @@ use crate::filters::Filters;
 use crate::memory::Account;
 use crate::task::Task;
 use crate::topology::Topology;
-use crate::{Reporter, ResultSender};
+use crate::turns::ThreadTime;
+use crate::{ClientEnd, Feed, Reporter};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -30,7 +33,12 @@ pub(crate) struct Query {
     pub sink: Option<Bytes>,
     pub filters: Filters,
     pub stopped: CancellationToken,
-    id: String,
+    /// Gives the query's id to all that its tasks log.
+    pub span: Span,
+    pub thread_time: ThreadTime,
+    /// The id of the first executor whose rows did not arrive.
+    pub unreachable: OnceLock<u32>,
+    pub feeds: OnceLock<HashMap<u32, Feed>>,
     account: Arc<Account>,
     tasks: Vec<Arc<Task>>,
     reporter: Reporter,
@@ -48,7 +56,10 @@ impl Query {
             sink: start.sink,
             filters: Filters::new(&topology),
             stopped: CancellationToken::new(),
-            id: start.query_id,
+            span: tracing::error_span!("query", query_id = %start.query_id),
+            thread_time: ThreadTime::default(),
+            unreachable: OnceLock::new(),
+            feeds: OnceLock::new(),
             tasks: (0..topology.stages.len())
                 .filter_map(|stage| Task::new(&topology, stage, &account))
                 .collect(),
@@ -59,15 +70,19 @@ impl Query {
     }
 
     /// Runs the tasks, and reports on them until the last has ended.
-    pub async fn run(self: Arc<Self>, mut scans: Vec<ScanWork>, mut results: Option<ResultSender>) {
-        let mut running = JoinSet::new();
+    pub async fn run(self: Arc<Self>, mut scans: Vec<ScanWork>, client: Option<ClientEnd>) {
+        let mut results = client.map(|ClientEnd { results, feeds }| {
+            self.feeds.get_or_init(|| feeds);
+            results
+        });
+        let (mut running, contender) = (JoinSet::new(), self.process.turns.contend());
         self.process.running_tasks.fetch_add(self.tasks.len(), Relaxed);
         for task in &self.tasks {
             let stage = &self.topology.stages[task.stage];
             let own =
                 scans.extract_if(.., |scan| stage.nodes.iter().any(|node| node.id == scan.node)).collect();
             let results = results.take_if(|_| task.stage + 1 == self.topology.stages.len());
-            running.spawn(Arc::clone(task).run(Arc::clone(&self), own, results));
+            running.spawn(Arc::clone(task).run(Arc::clone(&self), own, results).in_current_span());
         }
         loop {
             match timeout(PROGRESS_INTERVAL, running.join_next()).await {
@@ -79,6 +94,7 @@ impl Query {
                 Err(_) => self.report_progress(false),
             }
         }
+        drop(contender);
         self.report_progress(true);
         self.stopped.cancelled().await;
         // Whoever stopped the query may still be emptying the outboxes, and the load should not count them.
@@ -98,6 +114,9 @@ impl Query {
 
     /// The outbox and the channel that a ticket names.
     pub fn channel(&self, ticket: &ChannelTicket) -> Result<(&Arc<Outbox>, usize)> {
+        if ticket.peer as usize != self.topology.me {
+            return Err(Error::unavailable("another executor answers at its address"));
+        }
         let exchange = self.topology.exchange(ticket.exchange)?;
         let destination = ticket.destination as usize;
         let task = (self.tasks.iter().find(|task| task.stage == exchange.producer))
@@ -120,8 +139,9 @@ impl Query {
 
     pub fn fail(&self, error: Error) {
         if !self.stopped.is_cancelled() {
-            tracing::debug!(query = self.id, %error, "a task failed");
-            self.report(failure(self.key, error));
+            self.span.in_scope(|| tracing::info!(%error, "a task failed"));
+            let unreachable = self.unreachable.get().filter(|_| error.kind == ErrorKind::Unavailable);
+            self.report(failure(self.key, error, unreachable.copied()));
         }
     }
 
@@ -137,10 +157,11 @@ impl Query {
     }
 }
 
-pub(crate) fn failure(key: QueryKey, error: Error) -> report::Kind {
+pub(crate) fn failure(key: QueryKey, error: Error, unreachable: Option<u32>) -> report::Kind {
     report::Kind::Failure(Failure {
         key: Some(key),
         sqlstate: error.kind.sqlstate().into(),
         message: error.message,
+        unreachable,
     })
 }

@@ -16,6 +16,7 @@ use linn_proto::plan::node::Operator;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
+use tracing::Instrument;
 
 use crate::ResultSender;
 use crate::exchange::{self, Outbox, Output, Sender, Traffic};
@@ -36,6 +37,8 @@ pub(crate) struct Task {
     pub outbox: Arc<Outbox>,
     /// For each partition.
     pub input_rows: Vec<AtomicU64>,
+    pub finished_pieces: AtomicU64,
+    finished_partitions: AtomicU64,
     /// For each output, with its exchange.
     traffic: Vec<(u32, Arc<Traffic>)>,
     nodes: Mutex<Nodes>,
@@ -62,6 +65,8 @@ impl Task {
                 next: AtomicUsize::new(0),
                 outbox: Outbox::new(topology.channels(stage).to_vec(), partitions.len(), Arc::clone(account)),
                 input_rows: partitions.iter().map(|_| AtomicU64::new(0)).collect(),
+                finished_pieces: AtomicU64::new(0),
+                finished_partitions: AtomicU64::new(0),
                 traffic: topology.stages[stage]
                     .outputs
                     .iter()
@@ -102,15 +107,16 @@ impl Task {
         let mut workers = JoinSet::new();
         for _ in 0..topology.slots(topology.me).min(self.partitions.len()) {
             let (task, prepared, target) = (Arc::clone(&self), Arc::clone(&prepared), Arc::clone(&target));
-            let stopped = query.stopped.clone();
-            workers.spawn(async move {
+            let query = Arc::clone(&query);
+            let worker = async move {
                 tokio::select! {
                     biased;
-                    () = stopped.cancelled() => Ok(()),
+                    () = query.stopped.cancelled() => Ok(()),
                     () = task.outbox.abandoned() => Ok(()),
-                    result = task.work(&prepared, &target) => result,
+                    result = query.process.turns.run(&query.thread_time, task.work(&prepared, &target)) => result,
                 }
-            });
+            };
+            workers.spawn(worker.in_current_span());
         }
         while let Some(outcome) = workers.join_next().await {
             query.check(outcome);
@@ -134,6 +140,7 @@ impl Task {
                 }
             }
             self.outbox.finish(position);
+            self.finished_partitions.fetch_add(1, Relaxed);
         }
     }
 
@@ -159,6 +166,8 @@ impl Task {
             Nodes::Idle(metrics) => metrics.clone(),
         };
         progress.tasks += 1;
+        progress.finished_pieces += self.finished_pieces.load(Relaxed);
+        progress.finished_partitions += self.finished_partitions.load(Relaxed);
         progress.spilled_bytes += self.outbox.spilled_bytes();
         progress.nodes.extend(nodes.into_iter().map(|node| NodeProgress {
             node: node.node,

@@ -7,23 +7,23 @@ use linn_tests::{Client, Server, command, signal, wait_until};
 
 use crate::LINN;
 
-const ENDLESS: &str = "generate_series(1, 1000000000000)";
+pub const ENDLESS: &str = "generate_series(1, 1000000000000)";
 
 /// Forcing a strategy also keeps a small join from running in the coordinator.
-fn repartitioning(server: &Server) -> Client {
+pub fn repartitioning(server: &Server) -> Client {
     let client = server.connect();
     client.run("SET linn.join_strategy = 'repartition'");
     client
 }
 
 /// Streams for ever through a repartition.
-fn endless_join() -> String {
+pub fn endless_join() -> String {
     format!("SELECT i, j FROM {ENDLESS} AS a(i) LEFT JOIN generate_series(1, 1000) AS b(j) ON i = j")
 }
 
-fn wait_until_idle(client: &Client) {
-    let load = "SELECT sum(running_tasks) + sum(reserved_bytes) FROM system.executors";
-    wait_until("the executors have no tasks and hold no memory", || client.number(load) == 0);
+pub fn wait_until_idle(client: &Client) {
+    let load = "SELECT sum(running_tasks) + sum(reserved_bytes) + sum(spill_bytes) FROM system.executors";
+    wait_until("the executors have no tasks and hold no memory or disk", || client.number(load) == 0);
 }
 
 fn a_lost_executor_is_named(lose: i32) {
@@ -63,24 +63,6 @@ fn a_killed_executor_is_named_and_the_others_carry_on() {
 #[test]
 fn a_frozen_executor_is_named_and_joins_again_when_it_thaws() {
     a_lost_executor_is_named(libc::SIGSTOP);
-}
-
-#[test]
-fn a_write_that_loses_an_executor_changes_nothing() {
-    let server = Server::start(LINN, 1);
-    let mut victim = server.add_executor(&[]);
-    let (writer, watcher) = (server.connect(), server.connect());
-    writer.run("CREATE TABLE t (i bigint)");
-    let error = std::thread::scope(|scope| {
-        let insert =
-            scope.spawn(|| writer.error(&format!("INSERT INTO t SELECT i * 7919 FROM {ENDLESS} AS s(i)")));
-        wait_until("both write", || watcher.number("SELECT min(running_tasks) FROM system.executors") > 0);
-        victim.kill();
-        insert.join().unwrap()
-    });
-    assert!(error.message().contains("lost executor"), "{error}");
-    assert_eq!(watcher.number("SELECT count(*) FROM t"), 0);
-    wait_until("the write's files are gone", || server.warehouse_files(".parquet").is_empty());
 }
 
 #[test]

@@ -1,16 +1,14 @@
 //! `linn serve` as a process: its ports, its children, its end, and the files that it lets SQL read.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpStream;
 use std::os::unix::fs::symlink;
-use std::process::Stdio;
 
 use linn_tests::{Process, Server, command, is_running, signal, wait_until};
 use tempfile::tempdir;
 use tonic::Code;
 
 use crate::LINN;
+use crate::cluster::repartitioning;
 
 #[test]
 fn children_have_joined_when_it_is_ready_and_end_when_it_is_killed() {
@@ -49,32 +47,74 @@ fn what_was_acknowledged_survives_a_kill() {
 }
 
 #[test]
-fn health_answers_over_http() {
-    let folder = tempdir().unwrap();
-    let mut serve = command(LINN);
-    serve.args(["serve", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"]).env("LINN_LOG", "linn=info");
-    let mut server =
-        Process::spawn(serve.current_dir(folder.path()).stdout(Stdio::null()).stderr(Stdio::piped()));
-    let mut log = BufReader::new(server.0.stderr.as_mut().unwrap()).lines().map(Result::unwrap);
-    let address =
-        log.find_map(|line| Some(line.split_once("serving HTTP at http://")?.1.to_owned())).unwrap();
-    let get = |path: &str| {
-        let mut connection = TcpStream::connect(&address).unwrap();
-        write!(connection, "GET {path} HTTP/1.1\r\nHost: linn\r\nConnection: close\r\n\r\n").unwrap();
-        std::io::read_to_string(connection).unwrap()
-    };
-    assert!(get("/health").starts_with("HTTP/1.1 200"));
-    assert!(get("/").starts_with("HTTP/1.1 404"));
-}
-
-#[test]
 fn a_port_in_use_is_named() {
     let (taken, folder) = (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), tempdir().unwrap());
     let address = taken.local_addr().unwrap().to_string();
-    let output =
-        command(LINN).current_dir(folder.path()).args(["serve", "--listen", &address]).output().unwrap();
-    assert_eq!(output.status.code(), Some(1));
-    assert!(String::from_utf8_lossy(&output.stderr).contains(&format!("cannot listen on {address}")));
+    let coordinator = format!("--coordinator=grpc://{address}");
+    for [role, other, flag] in [
+        ["serve", "--http=127.0.0.1:0", "--listen"],
+        ["serve", "--listen=127.0.0.1:0", "--http"],
+        ["executor", &coordinator, "--listen"],
+        ["executor", &coordinator, "--http"],
+    ] {
+        let mut serve = command(LINN);
+        serve.current_dir(folder.path()).args([role, other, flag, &address]);
+        let output = serve.output().unwrap();
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert_eq!((output.status.code(), message.lines().count()), (Some(1), 1), "{message}");
+        assert!(
+            message.contains(&format!("cannot listen on {address}")) && message.contains(flag),
+            "{message}"
+        );
+    }
+}
+
+#[test]
+fn a_misspelt_key_stops_a_server_with_one_line() {
+    let folder = tempdir().unwrap();
+    fs::write(folder.path().join("linn.toml"), "threads = 1\nmemroy = '1GiB'\n").unwrap();
+    for role in ["serve", "executor"] {
+        let output =
+            command(LINN).current_dir(folder.path()).args([role, "--config=linn.toml"]).output().unwrap();
+        assert_eq!(output.status.code(), Some(2));
+        let expected = "error: linn.toml, line 2: unknown key `memroy`; did you mean `memory`?\n";
+        assert_eq!(String::from_utf8_lossy(&output.stderr), expected);
+    }
+}
+
+#[test]
+fn an_executor_says_once_that_it_cannot_reach_its_coordinator() {
+    let (dead_end, folder) = (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), tempdir().unwrap());
+    let (url, log) = (format!("grpc://{}", dead_end.local_addr().unwrap()), folder.path().join("log"));
+    let mut executor = command(LINN);
+    executor.args(["executor", "--coordinator", &url]).env_remove("LINN_LOG");
+    let mut executor = Process::spawn(executor.stderr(fs::File::create(&log).unwrap()));
+    dead_end.incoming().take(4).for_each(drop);
+    signal(executor.pid(), libc::SIGTERM);
+    assert!(executor.wait().success());
+    let log = fs::read_to_string(log).unwrap();
+    assert!(log.lines().count() == 1 && log.contains(&format!("cannot reach {url}: ")), "{log}");
+}
+
+#[test]
+fn the_coordinator_and_its_executors_log_a_failure_with_the_querys_id() {
+    let server = Server::start_with(LINN, 1, &["--log-format=json"]);
+    let client = repartitioning(&server);
+    let sql =
+        "SELECT sum(1 / (i - j)) FROM generate_series(1, 9) a(i) JOIN generate_series(1, 9) b(j) ON i = j";
+    client.error(sql);
+    let id = client.recorded(sql, "query_id");
+    let has_line = |fields: &[(&str, &str)]| {
+        let log = server.log();
+        let mut lines = log.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
+        lines.any(|line| {
+            fields.iter().all(|(path, text)| line.pointer(path).is_some_and(|found| found == text))
+        })
+    };
+    wait_until("the statement is logged", || {
+        has_line(&[("/query_id", &id), ("/message", "failed"), ("/sql", sql)])
+    });
+    wait_until("its task is logged", || has_line(&[("/span/query_id", &id), ("/message", "a task failed")]));
 }
 
 #[test]

@@ -4,9 +4,13 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 
-use crate::{Client, wait_until};
+use crate::{Client, password_of, user_entry, wait_until, write_certificates};
+
+/// A server whose folder has this file reads it, and so do the executors that are added to it.
+const CONFIG: &str = "linn.toml";
+const ADMIN: &str = "admin";
 
 /// A command for the binary that none of the developer's own `LINN_*` settings reach, except `LINN_LOG`.
 pub fn command(binary: impl AsRef<Path>) -> Command {
@@ -51,12 +55,36 @@ impl Drop for Process {
     }
 }
 
+/// What a server and its executors wrote to stderr. A test that fails prints it.
+struct Log(NamedTempFile);
+
+impl Log {
+    fn text(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(self.0.path()).unwrap_or_default()).into_owned()
+    }
+
+    fn writer(&self) -> Stdio {
+        std::fs::File::options().append(true).open(self.0.path()).expect("the log can be opened").into()
+    }
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let text = self.text();
+            let lines: Vec<&str> = text.lines().collect();
+            eprintln!("The end of the server's log:\n{}", lines[lines.len().saturating_sub(30)..].join("\n"));
+        }
+    }
+}
+
 /// A running `linn serve`, with a fresh working folder that holds its warehouse.
 pub struct Server {
     pub process: Process,
     binary: PathBuf,
     url: String,
     folder: TempDir,
+    log: Log,
 }
 
 impl Server {
@@ -70,13 +98,32 @@ impl Server {
         Self::start_in(tempfile::tempdir().expect("a temporary folder"), binary, executors, flags)
     }
 
+    /// As [`Self::start`], with a config file. If it has users, [`Self::connect`] needs one called `admin`.
+    pub fn start_with_config(binary: impl AsRef<Path>, executors: usize, config: &str) -> Self {
+        let folder = tempfile::tempdir().expect("a temporary folder");
+        std::fs::write(folder.path().join(CONFIG), config).expect("the config can be written");
+        Self::start_in(folder, binary, executors, &[])
+    }
+
+    /// As [`Self::start_with_config`], and with TLS, a secret in `secret.txt` and the user `admin`.
+    pub fn start_secure(binary: impl AsRef<Path>, executors: usize, config: &str) -> Self {
+        let folder = tempfile::tempdir().expect("a temporary folder");
+        write_certificates(folder.path(), &["localhost", "127.0.0.1"]);
+        let keys = "tls-cert = 'cert.pem'\ntls-key = 'key.pem'\nsecret = { file = 'secret.txt' }";
+        let config = format!("{keys}\n{config}\n{}", user_entry(&binary, ADMIN, &["--admin"]));
+        for (name, text) in [(CONFIG, config.as_str()), ("secret.txt", "the secret of a test cluster\n")] {
+            std::fs::write(folder.path().join(name), text).expect("the folder can be written");
+        }
+        Self::start_in(folder, binary, executors, &[])
+    }
+
     /// As [`Self::start_with`], in a folder that the test has prepared.
     pub fn start_in(folder: TempDir, binary: impl AsRef<Path>, executors: usize, flags: &[&str]) -> Self {
+        let log = Log(NamedTempFile::new().expect("a temporary file"));
         let mut process = Process::spawn(
-            command(&binary)
-                .current_dir(folder.path())
-                .env("LINN_THREADS", "2")
-                .args(["serve", "--listen", "127.0.0.1:0", "--executors", &executors.to_string()])
+            command_in(folder.path(), binary.as_ref(), &log)
+                .args(["serve", "--executors", &executors.to_string()])
+                .env("LINN_LISTEN", "127.0.0.1:0")
                 .env("LINN_HTTP", "127.0.0.1:0")
                 .args(flags)
                 .stdout(Stdio::piped()),
@@ -86,12 +133,24 @@ impl Server {
         BufReader::new(stdout).read_line(&mut line).expect("stdout can be read");
         let url = line.trim_end().strip_prefix("linn is ready at ");
         let url = url.unwrap_or_else(|| panic!("the server printed {line:?}, not that it is ready"));
-        Self { process, binary: binary.as_ref().to_owned(), url: url.to_owned(), folder }
+        Self { process, binary: binary.as_ref().to_owned(), url: url.to_owned(), folder, log }
     }
 
-    /// `grpc://HOST:PORT`.
+    /// `grpc://HOST:PORT` or `grpc+tls://HOST:PORT`.
     pub fn url(&self) -> &str {
         &self.url
+    }
+
+    /// The `HOST:PORT` of the web page.
+    pub fn http_address(&self) -> String {
+        let log = self.log();
+        let url = log.split_once("serving HTTP at ").and_then(|(_, rest)| rest.split(['\n', '"']).next());
+        url.and_then(|url| url.split_once("://")).expect("the log names the HTTP port").1.to_owned()
+    }
+
+    /// What the server and its executors have logged.
+    pub fn log(&self) -> String {
+        self.log.text()
     }
 
     /// The server's working folder, where SQL can read files by path.
@@ -119,9 +178,20 @@ impl Server {
         files
     }
 
-    /// Opens a new session.
+    /// Opens a new session with every right.
     pub fn connect(&self) -> Client {
-        Client::connect(&self.url)
+        let config = std::fs::read_to_string(self.folder().join(CONFIG)).unwrap_or_default();
+        if config.contains("[users.") { self.connect_as(ADMIN) } else { Client::connect(&self.url) }
+    }
+
+    /// Opens a new session for a user that [`user_entry`] made.
+    pub fn connect_as(&self, user: &str) -> Client {
+        self.sign_in(user, &password_of(user)).expect("the user can sign in")
+    }
+
+    pub fn sign_in(&self, user: &str, password: &str) -> Result<Client, tonic::Status> {
+        let authority = std::fs::read(self.folder().join("ca.pem")).ok();
+        Client::sign_in(&self.url, authority.as_deref(), user, password)
     }
 
     /// The process ids in `system.executors`, other than the server's own.
@@ -133,9 +203,7 @@ impl Server {
     /// Starts a `linn executor` of its own, and returns once it has joined.
     pub fn add_executor(&self, flags: &[&str]) -> Process {
         let executor = Process::spawn(
-            command(&self.binary)
-                .current_dir(self.folder())
-                .env("LINN_THREADS", "2")
+            command_in(self.folder(), &self.binary, &self.log)
                 .args(["executor", "--coordinator", &self.url])
                 .args(flags),
         );
@@ -148,4 +216,11 @@ impl Server {
         self.process.kill();
         self.folder
     }
+}
+
+fn command_in(folder: &Path, binary: &Path, log: &Log) -> Command {
+    let mut command = command(binary);
+    command.current_dir(folder).env("LINN_THREADS", "2").stderr(log.writer());
+    command.envs(folder.join(CONFIG).exists().then_some(("LINN_CONFIG", CONFIG)));
+    command
 }

@@ -5,14 +5,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use linn_executor::{HEARTBEAT, VERSION};
+use linn_executor::HEARTBEAT;
 use linn_proto::cluster::control_server::Control;
-use linn_proto::cluster::{Heartbeat, Order, Report, Welcome, order, report};
+use linn_proto::cluster::{Heartbeat, Order, Report, Warehouse, Welcome, order, report};
 use tokio::sync::mpsc;
 use tokio::time::{MissedTickBehavior, interval};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::sync::CancellationToken;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Extensions, Request, Response, Status, Streaming};
 
 use super::members::Member;
 use super::{Cluster, Shared};
@@ -26,38 +26,44 @@ impl Control for Cluster {
 
     async fn join(&self, request: Request<Streaming<Report>>) -> Result<Response<Self::JoinStream>, Status> {
         let shared = Arc::clone(&self.shared);
+        let headers = shared.door.check(request.metadata())?;
         let mut reports = request.into_inner();
         let Some(Report { kind: Some(report::Kind::Hello(hello)) }) = reports.message().await? else {
             return Err(Status::failed_precondition("an executor must start by introducing itself"));
         };
-        if hello.version != VERSION {
-            let refusal =
-                format!("the coordinator is linn {VERSION}, but the executor is linn {}", hello.version);
-            return Err(Status::failed_precondition(refusal));
-        }
 
         let (orders, queue) = mpsc::unbounded_channel();
         let member = shared.members.candidate(hello, orders);
         member.send(order::Kind::Welcome(Welcome {
             coordinator: shared.id,
             executor: member.id,
-            warehouse_folder: shared.warehouse.folder.to_string_lossy().into_owned(),
-            warehouse_id: shared.warehouse.id.clone(),
+            warehouse: shared.warehouse.as_ref().map(|warehouse| Warehouse {
+                folder: warehouse.folder.to_string_lossy().into_owned(),
+                id: warehouse.id.clone(),
+            }),
         }));
         let hung_up = CancellationToken::new();
         let orders = UnboundedReceiverStream::new(queue).take_until(hung_up.clone().cancelled_owned());
         tokio::spawn(async move {
-            let cause = listen(&shared, &member, reports).await;
-            shared.members.remove(&member, &cause);
-            if shared.expects_departures.load(Relaxed) {
-                tracing::info!("{} has left", member.name());
-            } else {
-                tracing::warn!("lost {}: {cause}", member.name());
+            let loss = tokio::select! {
+                cause = listen(&shared, &member, reports) => Some(cause),
+                () = member.replaced.cancelled() => Some("it has lost its tasks and joined again".into()),
+                () = member.engagements.wait() => None,
+            };
+            let had_joined = shared.members.remove(&member, loss.as_deref().unwrap_or("it has left"));
+            match loss.filter(|_| !shared.expects_departures.load(Relaxed)) {
+                _ if !had_joined => tracing::info!("{} has declined to join; its log says why", member.name()),
+                Some(cause) => {
+                    shared.members.lost.fetch_add(1, Relaxed);
+                    tracing::warn!("lost {}: {cause}", member.name());
+                }
+                None => tracing::info!("{} has left", member.name()),
             }
             shared.all_runs().iter().for_each(|run| run.check_members());
             hung_up.cancel();
         });
-        Ok(Response::new(orders.map(|kind| Ok(Order { kind: Some(kind) })).boxed()))
+        let orders = orders.map(|kind| Ok(Order { kind: Some(kind) })).boxed();
+        Ok(Response::from_parts(headers, orders, Extensions::new()))
     }
 }
 
@@ -76,7 +82,7 @@ async fn listen(shared: &Shared, member: &Arc<Member>, mut reports: Streaming<Re
             }
             report = reports.message() => {
                 let Ok(Some(Report { kind: Some(report) })) = report else {
-                    return if has_joined { "its connection closed" } else { "it declined to join; its log says why" }.into();
+                    return "its connection closed".into();
                 };
                 silent_beats = 0;
                 pass_on(shared, member, report);
@@ -93,6 +99,11 @@ async fn listen(shared: &Shared, member: &Arc<Member>, mut reports: Streaming<Re
 fn pass_on(shared: &Shared, member: &Member, report: report::Kind) {
     let key = match &report {
         report::Kind::Load(load) => return member.set_load(*load),
+        report::Kind::Sight(sight) => return member.probes.answer(*sight),
+        report::Kind::Drain(_) => {
+            member.engagements.close();
+            return tracing::info!("{} is draining", member.name());
+        }
         report::Kind::Hello(_) => None,
         report::Kind::Progress(progress) => progress.key,
         report::Kind::Failure(failure) => failure.key,

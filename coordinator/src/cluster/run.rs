@@ -8,14 +8,15 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use linn_common::{Error, ErrorKind, Result};
-use linn_executor::{Executor, Reporter, ResultSender};
+use linn_executor::{ClientEnd, Reporter};
 use linn_operators::RuntimeFilter;
 use linn_proto::cluster::{Failure, Filter, FilterPart, QueryKey, Stall, StartQuery, order, report};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::members::Member;
+use super::Shared;
+use super::members::Engaged;
 use super::metrics::QueryMonitor;
 
 /// A client that has not had to wait for rows for this long is slower than the query.
@@ -26,10 +27,10 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 /// Peer 0 is the embedded executor, and peer `n` is `members[n - 1]`.
 pub(super) struct Run {
     key: QueryKey,
-    embedded: Arc<Executor>,
-    members: Vec<Arc<Member>>,
+    cluster: Arc<Shared>,
+    members: Vec<Engaged>,
     pub monitor: QueryMonitor,
-    failure: OnceLock<Error>,
+    failure: OnceLock<(Error, Fault)>,
     /// Cancelled when the query has finished, failed or been dropped.
     pub ended: CancellationToken,
     /// Cancelled when no task is left, or there is no more waiting for it.
@@ -39,6 +40,15 @@ pub(super) struct Run {
     /// For each filter, the number of parts received and their union.
     filters: Mutex<HashMap<u32, (u32, RuntimeFilter)>>,
     client: Mutex<Client>,
+}
+
+/// Where the cause of a failure lies.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fault {
+    /// It would fail the same way on other executors.
+    Query,
+    /// An executor is lost, or cannot be reached.
+    Executor,
 }
 
 #[derive(Default)]
@@ -52,13 +62,13 @@ struct Client {
 impl Run {
     pub fn new(
         key: QueryKey,
-        embedded: Arc<Executor>,
-        members: Vec<Arc<Member>>,
+        cluster: Arc<Shared>,
+        members: Vec<Engaged>,
         monitor: QueryMonitor,
     ) -> Arc<Self> {
         Arc::new(Self {
             key,
-            embedded,
+            cluster,
             busy: Mutex::new(vec![true; members.len() + 1]),
             members,
             monitor,
@@ -71,7 +81,7 @@ impl Run {
     }
 
     /// `starts` has one message for each peer.
-    pub fn start(self: &Arc<Self>, starts: Vec<StartQuery>, results: ResultSender) {
+    pub fn start(self: &Arc<Self>, starts: Vec<StartQuery>, client: ClientEnd) {
         let run = Arc::downgrade(self);
         let reporter: Reporter =
             Arc::new(move |report| drop(run.upgrade().inspect(|run| run.receive(0, report))));
@@ -80,7 +90,7 @@ impl Run {
         let mut starts = starts.into_iter();
         let own = starts.next().unwrap_or_default();
         self.members.iter().zip(starts).for_each(|(member, start)| member.send(order::Kind::Start(start)));
-        self.embedded.start(own, &reporter, Some(results));
+        self.cluster.embedded.start(own, &reporter, Some(client));
         drop(filters);
         // One may have been lost after it was chosen, but before this run could be found.
         self.check_members();
@@ -98,7 +108,11 @@ impl Run {
 
     /// Why the query ended without a complete result.
     pub fn failure(&self) -> Error {
-        self.failure.get().cloned().unwrap_or_else(|| Error::cancelled("the query was cancelled"))
+        self.failure.get().map_or_else(|| Error::cancelled("the query was cancelled"), |(error, _)| error.clone())
+    }
+
+    pub fn has_lost_an_executor(&self) -> bool {
+        self.failure.get().is_some_and(|(_, fault)| *fault == Fault::Executor)
     }
 
     /// Takes a report from the executor with this id.
@@ -113,21 +127,29 @@ impl Run {
                     self.mark_idle(peer);
                 }
             }
+            report::Kind::Failure(Failure { message, unreachable: Some(producer), .. }) => {
+                // Once the query is stopping, its streams break for that reason alone.
+                if !self.ended.is_cancelled() {
+                    self.cluster.members.note_broken_link(executor, producer);
+                }
+                self.fail(Error::unavailable(message), Fault::Executor);
+            }
             report::Kind::Failure(Failure { sqlstate, message, .. }) => {
                 let error = Error {
                     kind: ErrorKind::from_sqlstate(&sqlstate).unwrap_or(ErrorKind::Internal),
                     message,
                 };
                 // Where it happened matters only if the machine or linn is at fault, not the statement.
-                self.fail(match (member, error.kind) {
+                let error = match (member, error.kind) {
                     (Some(member), ErrorKind::Resources | ErrorKind::Internal) => {
                         error.context(self.members[member].name())
                     }
                     _ => error,
-                });
+                };
+                self.fail(error, Fault::Query);
             }
-            report::Kind::Filter(part) => self.relay(part).unwrap_or_else(|error| self.fail(error)),
-            report::Kind::Hello(_) | report::Kind::Load(_) => {}
+            report::Kind::Filter(part) => self.relay(part).unwrap_or_else(|error| self.fail(error, Fault::Query)),
+            report::Kind::Hello(_) | report::Kind::Load(_) | report::Kind::Drain(_) | report::Kind::Sight(_) => {}
         }
     }
 
@@ -135,7 +157,7 @@ impl Run {
     pub fn check_members(&self) {
         for (member, peer) in self.members.iter().zip(1..) {
             if let Some(loss) = member.loss() {
-                self.fail(loss.clone());
+                self.fail(loss.clone(), Fault::Executor);
                 self.mark_idle(peer);
             }
         }
@@ -165,8 +187,8 @@ impl Run {
         }
     }
 
-    fn fail(&self, error: Error) {
-        self.failure.get_or_init(|| error);
+    fn fail(&self, error: Error, fault: Fault) {
+        self.failure.get_or_init(|| (error, fault));
         self.ended.cancel();
     }
 
@@ -205,7 +227,7 @@ impl Run {
 
     fn send(&self, peer: usize, order: order::Kind) {
         match peer.checked_sub(1) {
-            None => self.embedded.obey(order),
+            None => self.cluster.embedded.obey(order),
             Some(member) => {
                 self.members.get(member).into_iter().for_each(|member| member.send(order.clone()))
             }

@@ -42,6 +42,11 @@ impl RunningQuery {
         self.run.monitor.clone()
     }
 
+    /// Whether it failed for want of an executor, so that another attempt may succeed.
+    pub fn has_lost_an_executor(&self) -> bool {
+        self.run.has_lost_an_executor()
+    }
+
     /// Cancels the query, and waits up to a few seconds for its tasks to stop.
     pub async fn stop(self) {
         self.run.ended.cancel();

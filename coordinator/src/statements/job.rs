@@ -1,14 +1,16 @@
 //! One run of one statement: its record in the history, and the ways in which it can be stopped.
 
+mod execute;
+
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use linn_common::{Error, Result};
-use linn_lake::data::SinkSpec;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, Span};
 
-use crate::cluster::{RunningQuery, Source};
 use crate::history::Entry;
 use crate::planning::{Planner, crashed};
 use crate::session::{Outcome, Session};
@@ -19,15 +21,23 @@ pub struct Job {
     pub planner: Planner,
     pub entry: Entry,
     pub cancel: CancellationToken,
+    /// Gives the query's id to all that is logged within it.
+    pub span: Span,
     started: Instant,
+    /// Whether a plan of this statement has been let in.
+    is_admitted: AtomicBool,
 }
 
 impl Job {
     pub fn begin(session: &Session, sql: &str, already_spent: Duration) -> Arc<Self> {
+        let (planner, cancel) = (session.planner(), session.closed.child_token());
+        let entry = session.engine.history.begin(planner.scope.principal.name(), sql, already_spent, cancel.clone());
         Arc::new(Self {
-            planner: session.planner(),
-            entry: session.engine.history.begin(sql, already_spent),
-            cancel: session.closed.child_token(),
+            span: tracing::error_span!(parent: None, "query", query_id = %entry.id()),
+            planner,
+            entry,
+            cancel,
+            is_admitted: AtomicBool::new(false),
             session: session.clone(),
             started: Instant::now(),
         })
@@ -41,7 +51,8 @@ impl Job {
     {
         let cancel_if_dropped = self.cancel.clone().drop_guard();
         let (tasks, work) = (self.session.engine.tasks.clone(), Box::pin(work(Arc::clone(&self))));
-        let task = tasks.spawn(async move {
+        let span = self.span.clone();
+        let statement = async move {
             let outcome = if self.cancel.is_cancelled() { Err(self.cancelled()) } else { work.await };
             match &outcome {
                 Ok(Outcome::Rows(_)) => {}
@@ -52,8 +63,8 @@ impl Job {
                 Err(error) => self.entry.end(Some(error)),
             }
             outcome
-        });
-        let outcome = task.await.map_err(crashed)?;
+        };
+        let outcome = tasks.spawn(statement.instrument(span)).await.map_err(crashed)?;
         cancel_if_dropped.disarm();
         outcome
     }
@@ -61,12 +72,15 @@ impl Job {
     /// Gives up on `work` as soon as the job is cancelled or out of time.
     pub async fn interruptible<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let timed_out = async {
-            let Some(limit) = self.planner.scope.settings.query_timeout else {
+            let own = self.planner.scope.settings.query_timeout.zip(Some("linn.query_timeout"));
+            let admission = self.session.engine.cluster.admission();
+            let servers = admission.query_timeout().zip(Some("admission.query-timeout"));
+            let Some((limit, name)) = own.into_iter().chain(servers).min() else {
                 return std::future::pending().await;
             };
             tokio::time::sleep_until(self.started + limit).await;
             let limit = duration_text(limit);
-            Error::cancelled(format!("the statement was cancelled: it ran past linn.query_timeout ({limit})"))
+            Error::cancelled(format!("the statement was cancelled: it ran past {name} ({limit})"))
         };
         tokio::select! {
             biased;
@@ -79,6 +93,8 @@ impl Job {
     fn cancelled(&self) -> Error {
         if self.session.engine.stopping.is_cancelled() {
             Error::cancelled("the statement was cancelled: the server is stopping")
+        } else if let Some(user) = self.entry.killed_by() {
+            Error::cancelled(format!("the statement was cancelled: user `{user}` ran KILL QUERY"))
         } else {
             Error::cancelled("the statement was cancelled")
         }
@@ -90,22 +106,15 @@ impl Job {
         work: impl FnOnce(&Planner) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let start = Instant::now();
-        let result = self.interruptible(self.planner.clone().run(work)).await;
+        let span = self.span.clone();
+        let planning = self.planner.clone().run(move |planner| span.in_scope(|| work(planner)));
+        let result = self.interruptible(planning).await;
         self.entry.update(|record| record.planning += start.elapsed());
         result
     }
 
-    /// Starts a plan's tasks.
-    pub async fn start(
-        &self,
-        plan: &linn_planner::Plan,
-        sources: Vec<Source>,
-        sink: Option<&SinkSpec>,
-    ) -> Result<RunningQuery> {
-        let id = self.entry.id().to_string();
-        let starting = self.session.engine.cluster.run(&id, plan.stages(), plan.executors(), sources, sink);
-        let running = self.interruptible(starting).await?;
-        self.entry.update(|record| record.monitor = Some(running.monitor()));
-        Ok(running)
+    /// `KILL QUERY`: cancels the statement with this id, if it is the user's own or the user is an admin.
+    pub fn kill(&self, id: &str) -> Result<()> {
+        self.session.engine.history.kill(id, &self.planner.scope.principal)
     }
 }

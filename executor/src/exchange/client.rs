@@ -5,40 +5,62 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arrow_flight::flight_service_client::FlightServiceClient;
-use linn_common::{Error, Result};
+use arrow_flight::{FlightData, Ticket};
+use linn_common::{Result, Secret};
+use linn_proto::cluster::ChannelTicket;
 use parking_lot::Mutex;
+use prost::Message;
 use tokio::runtime::Handle;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Channel;
+use tonic::{Extensions, Request, Status, Streaming};
+
+use super::{BY_CONSUMER, BY_PRODUCER, PING_INTERVAL, PING_TIMEOUT};
+use crate::Credentials;
+use crate::handshake::{impostor, is_signed, signature_of};
 
 const STREAM_WINDOW: u32 = 1 << 20;
 /// The largest that HTTP/2 allows.
 const CONNECTION_WINDOW: u32 = (1 << 31) - 1;
 const STREAMS_PER_CONNECTION: usize = (CONNECTION_WINDOW / 2 / STREAM_WINDOW) as usize;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// For a link between two executors that fails while the coordinator still hears both.
-const PING_INTERVAL: Duration = Duration::from_secs(5);
-const PING_TIMEOUT: Duration = Duration::from_secs(15);
+/// An address that has not been called for this long may be that of an executor that has left.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub(crate) struct Connections {
     network: Handle,
-    by_address: Mutex<HashMap<String, Vec<Arc<Channel>>>>,
+    credentials: Credentials,
+    /// Each with the time of its last use.
+    by_address: Mutex<HashMap<String, (Vec<Arc<Channel>>, Instant)>>,
 }
 
 /// The right to one stream of a connection.
-pub(super) struct Lease(Arc<Channel>);
+pub(super) struct Lease(Arc<Channel>, Secret);
 
 impl Lease {
-    pub fn client(&self) -> FlightServiceClient<Channel> {
-        FlightServiceClient::new(Channel::clone(&self.0)).max_decoding_message_size(usize::MAX)
+    /// Calls the producer. No message is read from one that does not have the secret.
+    pub async fn open(&self, ticket: &ChannelTicket) -> Result<Streaming<FlightData>, Status> {
+        let (ticket, secret) = (ticket.encode_to_vec(), &self.1);
+        let headers = signature_of(secret, BY_CONSUMER, &ticket);
+        let request = Request::from_parts(headers, Extensions::new(), Ticket::new(ticket.clone()));
+        let mut client = FlightServiceClient::new(Channel::clone(&self.0)).max_decoding_message_size(usize::MAX);
+        let (headers, messages, _) = client.do_get(request).await?.into_parts();
+        if !is_signed(&headers, secret, BY_PRODUCER, &ticket) {
+            return Err(Status::unauthenticated(impostor().message));
+        }
+        Ok(messages)
     }
 }
 
 impl Connections {
-    pub fn new(network: Handle) -> Self {
-        Self { network, by_address: Mutex::default() }
+    pub fn new(network: Handle, credentials: Credentials) -> Self {
+        Self { network, credentials, by_address: Mutex::default() }
+    }
+
+    pub fn credentials(&self) -> &Credentials {
+        &self.credentials
     }
 
     pub(super) fn network(&self) -> &Handle {
@@ -47,16 +69,18 @@ impl Connections {
 
     pub(super) fn lease(&self, address: &str) -> Result<Lease> {
         let mut by_address = self.by_address.lock();
-        let channels = by_address.entry(address.to_owned()).or_default();
+        let (now, secret) = (Instant::now(), self.credentials.secret.clone());
+        if !by_address.contains_key(address) {
+            by_address.retain(|_, (_, used)| now.duration_since(*used) < IDLE_TIMEOUT);
+        }
+        let (channels, used) = by_address.entry(address.to_owned()).or_insert((Vec::new(), now));
+        *used = now;
         if let Some(channel) =
             channels.iter().find(|channel| Arc::strong_count(channel) <= STREAMS_PER_CONNECTION)
         {
-            return Ok(Lease(Arc::clone(channel)));
+            return Ok(Lease(Arc::clone(channel), secret));
         }
-        let endpoint = Endpoint::from_shared(format!("http://{address}"))
-            .map_err(|_| {
-                Error::invalid(format!("an executor advertises `{address}`, which is not HOST:PORT"))
-            })?
+        let endpoint = (self.credentials.tls.endpoint(address)?)
             .tcp_nodelay(true)
             .connect_timeout(CONNECT_TIMEOUT)
             .initial_stream_window_size(STREAM_WINDOW)
@@ -70,7 +94,7 @@ impl Connections {
         let _network = self.network.enter();
         let channel = Arc::new(endpoint.connect_lazy());
         channels.push(Arc::clone(&channel));
-        Ok(Lease(channel))
+        Ok(Lease(channel, secret))
     }
 
     /// Streams that are under way keep their connections.

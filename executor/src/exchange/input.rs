@@ -5,12 +5,11 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow_flight::{FlightData, Ticket};
+use arrow_flight::FlightData;
 use futures::{StreamExt, stream};
 use linn_common::{Error, Result};
 use linn_operators::BatchStream;
 use linn_proto::cluster::{ChannelTicket, Peer};
-use prost::Message;
 use tonic::{Code, Status, Streaming};
 
 use super::client::Lease;
@@ -34,6 +33,7 @@ pub(crate) fn inputs(query: &Arc<Query>, exchange: u32, destination: usize) -> R
             destination: destination as u32,
             producer,
             release: false,
+            peer: peer as u32,
         };
         if peer == topology.me {
             local(query, &ticket)
@@ -79,8 +79,7 @@ impl Remote {
             Some(call) => call,
             None => {
                 let lease = self.query.process.connections.lease(&self.peer().address)?;
-                let response = lease.client().do_get(Ticket::new(self.ticket.encode_to_vec())).await;
-                let messages = response.map_err(|status| self.failure(&status))?.into_inner();
+                let messages = lease.open(&self.ticket).await.map_err(|status| self.failure(&status))?;
                 self.call.insert((messages, lease))
             }
         };
@@ -102,6 +101,7 @@ impl Remote {
             return Error::resources(format!("executor {id} at {address}: {}", status.message()));
         }
         self.query.process.connections.forget(address);
+        self.query.unreachable.get_or_init(|| *id);
         Error::unavailable(format!("lost executor {id} at {address}: {}", crate::session::cause(status)))
     }
 }
@@ -114,10 +114,10 @@ impl Drop for Remote {
         }
         let connections = &self.query.process.connections;
         let Ok(lease) = connections.lease(&self.peer().address) else { return };
-        let ticket = Ticket::new(ChannelTicket { release: true, ..self.ticket }.encode_to_vec());
+        let ticket = ChannelTicket { release: true, ..self.ticket };
         let stopped = self.query.stopped.clone();
         // If this fails, the producer keeps rows that nobody wants until the query ends, but blocks no one.
-        let release = async move { drop(lease.client().do_get(ticket).await) };
+        let release = async move { drop(lease.open(&ticket).await) };
         connections.network().spawn(stopped.run_until_cancelled_owned(release));
     }
 }

@@ -21,3 +21,11 @@ pub(crate) use service::serve_channels;
 
 /// The metadata of a channel's last message. A stream that closes without it has been lost.
 const END_MARKER: &[u8] = b"end";
+
+/// What each side signs a ticket for. A ticket names one attempt of one query, so no signature is good twice.
+const BY_CONSUMER: &str = "a consumer asks for rows";
+const BY_PRODUCER: &str = "a producer sends rows";
+
+/// For a link between two executors that fails while the coordinator still hears both.
+const PING_INTERVAL: std::time::Duration = std::time::Duration::from_secs(2);
+const PING_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(8);

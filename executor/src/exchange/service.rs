@@ -13,15 +13,19 @@ use linn_common::{Error, ErrorKind, Result};
 use linn_proto::cluster::ChannelTicket;
 use prost::Message;
 use tokio::net::TcpListener;
-use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Extensions, Request, Response, Status, Streaming};
 
-use super::END_MARKER;
+use super::{BY_CONSUMER, BY_PRODUCER, END_MARKER, PING_INTERVAL, PING_TIMEOUT};
 use crate::Executor;
+use crate::handshake::{is_signed, signature_of};
 
 pub(crate) async fn serve_channels(executor: Arc<Executor>, listener: TcpListener) -> Result<()> {
-    Server::builder()
+    let server = executor.credentials().tls.server()?;
+    server
+        // Only frees what a consumer that is gone has left, so it is in no hurry.
+        .http2_keepalive_interval(Some(PING_INTERVAL * 15))
+        .http2_keepalive_timeout(Some(PING_TIMEOUT * 2))
         // A stream that had to wait for another to close could wait for ever.
         .max_concurrent_streams(None)
         // Every LIMIT and cancellation resets streams, which must not count as abuse.
@@ -62,17 +66,22 @@ impl FlightService for Channels {
     type ListActionsStream = Messages<ActionType>;
 
     async fn do_get(&self, request: Request<Ticket>) -> Answer<Self::DoGetStream> {
-        let Ok(ticket @ ChannelTicket { key: Some(key), .. }) =
-            ChannelTicket::decode(request.into_inner().ticket)
-        else {
+        let (text, secret) = (&request.get_ref().ticket, &self.executor.credentials().secret);
+        let Ok(ticket @ ChannelTicket { key: Some(key), .. }) = ChannelTicket::decode(text.clone()) else {
             return refusal();
         };
+        if !is_signed(request.metadata(), secret, BY_CONSUMER, text) {
+            return Err(Status::unauthenticated("the ticket is not signed with the cluster's secret"));
+        }
+        let headers = signature_of(secret, BY_PRODUCER, text);
+        let answer = |messages| Ok(Response::from_parts(headers, messages, Extensions::new()));
+
         // The consumer may have got its orders first. If the query is over instead, it is about to hang up.
         let query = self.executor.wait_for_query(key).await;
         let (outbox, channel) = query.channel(&ticket).map_err(status)?;
         if ticket.release {
             outbox.close(channel);
-            return Ok(Response::new(stream::empty().boxed()));
+            return answer(stream::empty().boxed());
         }
         let receiver = outbox.receiver(channel).map_err(status)?;
         let messages = stream::try_unfold(Some(receiver), |receiver| async move {
@@ -82,7 +91,7 @@ impl FlightService for Channels {
                 None => (FlightData::new().with_app_metadata(END_MARKER), None),
             }))
         });
-        Ok(Response::new(messages.map_err(status).boxed()))
+        answer(messages.map_err(status).boxed())
     }
 
     async fn handshake(&self, _: Request<Streaming<HandshakeRequest>>) -> Answer<Self::HandshakeStream> {

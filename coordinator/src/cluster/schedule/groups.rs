@@ -13,7 +13,7 @@ use linn_lake::PrunedScan;
 use linn_lake::data::Split;
 use linn_proto::plan;
 
-use super::{SPLIT_OVERHEAD, Source, bytes_of, ranges, scans_of, splits_of};
+use super::{Key, SPLIT_OVERHEAD, Source, bytes_of, ranges, scans_of, splits_of};
 
 /// A group is divided only if each job then costs at most this share of the whole, in percent.
 const WORTHWHILE_PERCENT: u64 = 85;
@@ -66,6 +66,11 @@ impl Job {
 
     pub fn bytes(&self) -> u64 {
         self.bytes
+    }
+
+    /// That of its first split, which stands for all.
+    pub fn key(&self) -> Option<Key> {
+        self.splits.iter().find_map(|(_, split)| Key::of(split))
     }
 
     pub fn into_splits(self) -> Vec<(u32, Split)> {

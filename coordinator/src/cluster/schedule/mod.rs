@@ -1,24 +1,27 @@
 //! Decides how many partitions each stage has, where they run, and who reads which split.
 //!
 //! [`groups`] says which splits must be read together. Within that rule, work is dealt out largest first to
-//! whoever has the least.
+//! whoever has the least, but a remote split goes to where it may be cached: see [`shares`].
 
 mod groups;
 mod ranges;
+mod shares;
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::{BTreeMap, BinaryHeap, HashMap};
 
 use bytes::Bytes;
 use linn_common::{Error, Result};
-use linn_executor::encode_rows;
+use linn_executor::{Feed, encode_rows};
 use linn_lake::PrunedScan;
 use linn_lake::data::Split;
 use linn_proto::cluster::{GroupMap, Layout, Peer, Piece, ScanWork};
 use linn_proto::plan::{self, Placement, node::Operator};
 
 use super::Source;
+use super::affinity::Key;
 use groups::{Groups, Job};
+use shares::Shares;
 
 /// Up to this many groups for each thread get a partition each, however small they are.
 const FREE_PARTITIONS_PER_THREAD: usize = 32;
@@ -33,6 +36,16 @@ pub(super) struct Schedule {
     pub layouts: Vec<Layout>,
     /// For each peer.
     pub scans: Vec<Vec<ScanWork>>,
+    /// By the node id of the scan that reads each.
+    pub feeds: HashMap<u32, Feed>,
+}
+
+/// An encoded piece of a scan that has no grouping.
+struct Content {
+    encoded: Bytes,
+    /// An estimate of what reading it costs.
+    bytes: u64,
+    key: Option<Key>,
 }
 
 /// A stage's work: for each peer, the pieces of each scan by its node id.
@@ -42,13 +55,13 @@ impl Schedule {
     /// The first peer is the coordinator, which runs other stages than its own only if it is alone.
     pub async fn new(stages: &[plan::Stage], peers: &[Peer], sources: &[Source]) -> Result<Self> {
         let workers: Vec<usize> = if peers.len() == 1 { vec![0] } else { (1..peers.len()).collect() };
-        let mut schedule = Self { layouts: Vec::new(), scans: vec![Vec::new(); peers.len()] };
+        let mut schedule = Self { layouts: Vec::new(), scans: vec![Vec::new(); peers.len()], feeds: HashMap::new() };
         // Over the whole query. It settles ties, so that not all small tables are read by one executor.
         let mut given = vec![0; peers.len()];
         for (position, stage) in stages.iter().enumerate() {
             let slots = match stage.placement() {
                 Placement::Coordinator => vec![0],
-                Placement::Single => vec![workers[position % workers.len()]],
+                Placement::Single => vec![single_worker(stage, sources, &workers, peers).unwrap_or(workers[position % workers.len()])],
                 Placement::Parallel => thread_slots(&workers, peers),
             };
             let mut groupings = Vec::new();
@@ -56,22 +69,29 @@ impl Schedule {
                 groupings.push(Groups::new(stage, grouping, sources, slots.len()).await?);
             }
             let mut pieces = Pieces::new();
-            schedule.layouts.push(lay_out(stage, groupings, &slots, &mut pieces)?);
+            schedule.layouts.push(lay_out(stage, groupings, &slots, peers, &mut pieces)?);
 
             for (node, scan) in scans_of(stage) {
                 let source = sources
                     .get(scan.source as usize)
                     .ok_or_else(|| Error::internal("a scan has no source"))?;
                 match &scan.grouping {
-                    None => deal(node, contents(scan, source)?, &slots, &mut given, &mut pieces),
+                    None => deal(node, contents(scan, source)?, &slots, peers, &mut given, &mut pieces),
                     Some(grouping) if (grouping.grouping as usize) < stage.groupings.len() => {}
                     Some(_) => return Err(Error::internal("a scan names a grouping that its stage lacks")),
                 }
                 let spec = match source {
                     Source::Lake(pruned) => Some(Bytes::from(pruned.spec.to_bytes()?)),
                     Source::Rows(_) => None,
+                    Source::Stream(_) if stages.iter().flat_map(scans_of).filter(|(_, other)| other.source == scan.source).count() > 1 => {
+                        return Err(Error::internal("an upload is read twice"));
+                    }
+                    Source::Stream(feed) => {
+                        schedule.feeds.insert(node, feed.clone());
+                        None
+                    }
                 };
-                for peer in Shares::new(&slots).0.into_keys() {
+                for peer in Shares::new(&slots, peers, 0).peers() {
                     let pieces = pieces.remove(&(peer, node)).unwrap_or_default();
                     schedule.scans[peer].push(ScanWork { node, spec: spec.clone(), pieces });
                 }
@@ -79,6 +99,13 @@ impl Schedule {
         }
         Ok(schedule)
     }
+}
+
+/// The worker for a stage of one partition, if it reads remote files.
+fn single_worker(stage: &plan::Stage, sources: &[Source], workers: &[usize], peers: &[Peer]) -> Option<usize> {
+    let first = |(_, scan): (u32, &plan::Scan)| Key::of(sources.get(scan.source as usize)?.splits().first()?);
+    let key = scans_of(stage).find_map(first)?;
+    Some(Shares::new(workers, peers, 0).first_partition(Some(key), 0))
 }
 
 /// Each worker once for each of its threads, with the workers taking turns.
@@ -95,6 +122,7 @@ fn lay_out(
     stage: &plan::Stage,
     groupings: Vec<Groups>,
     slots: &[usize],
+    peers: &[Peer],
     pieces: &mut Pieces,
 ) -> Result<Layout> {
     let count =
@@ -122,11 +150,16 @@ fn lay_out(
         maps.push(map);
     }
 
-    let (mut shares, mut owners) = (Shares::new(slots), Vec::new());
+    let total = partitions.iter().flatten().map(Job::bytes).sum();
+    let (mut shares, mut owners) = (Shares::new(slots, peers, total), Vec::new());
+    let is_remote = partitions.iter().flatten().any(|job| job.key().is_some());
     for (partition, jobs) in partitions.into_iter().enumerate() {
-        let bytes = jobs.iter().map(Job::bytes).sum();
-        let peer = slots.get(partition).copied().unwrap_or_else(|| shares.least_loaded(bytes, |_| 0));
-        shares.add(peer, bytes);
+        let (bytes, key) = (jobs.iter().map(Job::bytes).sum(), jobs.iter().find_map(Job::key));
+        let peer = match slots.get(partition) {
+            Some(_) if is_remote => shares.first_partition(key, bytes),
+            Some(&peer) => shares.add(peer, bytes),
+            None => shares.place(key, bytes, |_| 0),
+        };
         owners.push(peer as u32);
         for (node, split) in jobs.into_iter().flat_map(Job::into_splits) {
             let piece = Piece { content: split.to_bytes()?.into(), partition: Some(partition as u32) };
@@ -144,54 +177,33 @@ fn partition_count(groupings: &[Groups], threads: usize) -> usize {
     jobs.clamp(threads, affordable)
 }
 
-/// The encoded pieces of a scan that has no grouping, with their sizes.
-fn contents(scan: &plan::Scan, source: &Source) -> Result<Vec<(Bytes, u64)>> {
+fn contents(scan: &plan::Scan, source: &Source) -> Result<Vec<Content>> {
     match source {
         Source::Lake(pruned) => {
-            let encode =
-                |(_, split): (_, &Split)| Ok((split.to_bytes()?.into(), bytes_of(split) + SPLIT_OVERHEAD));
+            let encode = |(_, split): (_, &Split)| {
+                let bytes = bytes_of(split) + SPLIT_OVERHEAD;
+                Ok(Content { encoded: split.to_bytes()?.into(), bytes, key: Key::of(split) })
+            };
             splits_of(scan, pruned)?.into_iter().map(encode).collect()
         }
         Source::Rows(batches) => {
-            let sized = |content: Bytes| (content.clone(), content.len() as u64);
+            let sized = |encoded: Bytes| Content { bytes: encoded.len() as u64, encoded, key: None };
             batches.iter().map(|batch| encode_rows(batch).map(sized)).collect()
         }
+        Source::Stream(_) => Ok(Vec::new()),
     }
 }
 
-fn deal(node: u32, mut contents: Vec<(Bytes, u64)>, slots: &[usize], given: &mut [u64], pieces: &mut Pieces) {
+fn deal(node: u32, mut contents: Vec<Content>, slots: &[usize], peers: &[Peer], given: &mut [u64], pieces: &mut Pieces) {
     // A lone partition keeps the table's order, which is the least surprising for a small result.
     if slots.len() > 1 {
-        contents.sort_by_key(|&(_, bytes)| Reverse(bytes));
+        contents.sort_by_key(|content| Reverse(content.bytes));
     }
-    let mut shares = Shares::new(slots);
-    for (content, bytes) in contents {
-        let peer = shares.least_loaded(bytes, |peer| given[peer]);
-        shares.add(peer, bytes);
+    let mut shares = Shares::new(slots, peers, contents.iter().map(|content| content.bytes).sum());
+    for Content { encoded, bytes, key } in contents {
+        let peer = shares.place(key, bytes, |peer| given[peer]);
         given[peer] += bytes;
-        pieces.entry((peer, node)).or_default().push(Piece { content, partition: None });
-    }
-}
-
-/// For each peer of a stage, its threads and the bytes that it has been given.
-struct Shares(BTreeMap<usize, (u64, u64)>);
-
-impl Shares {
-    fn new(slots: &[usize]) -> Self {
-        let mut shares = BTreeMap::<usize, (u64, u64)>::new();
-        slots.iter().for_each(|&peer| shares.entry(peer).or_default().0 += 1);
-        Self(shares)
-    }
-
-    /// The peer that would be done soonest if it were given `bytes` more.
-    fn least_loaded(&self, bytes: u64, tie: impl Fn(usize) -> u64) -> usize {
-        let best =
-            self.0.iter().min_by_key(|&(&peer, &(threads, load))| ((load + bytes) / threads, tie(peer)));
-        best.map_or(0, |(&peer, _)| peer)
-    }
-
-    fn add(&mut self, peer: usize, bytes: u64) {
-        self.0.entry(peer).and_modify(|(_, load)| *load += bytes);
+        pieces.entry((peer, node)).or_default().push(Piece { content: encoded, partition: None });
     }
 }
 

@@ -175,7 +175,7 @@ async fn rows_and_tasks_may_be_larger_than_the_default_limit_of_a_message() {
     let scan = Operator::Scan(plan::Scan { columns, ..Default::default() });
     let scan = plan.stage(Placement::Parallel).add(scan, &[], Some(DataType::Utf8View));
     plan.stage(Placement::Coordinator).receive(scan, gather(), false, DataType::Utf8View);
-    let query = fixture.cluster.run("test", &plan.stages, 2, vec![source], None).await.unwrap();
+    let query = fixture.run_over(&plan.stages, &[source]).await;
     let batches: Vec<_> = patiently(query.try_collect()).await.unwrap();
     let received = batches.iter().flat_map(|batch| batch.column(0).as_string_view().iter().flatten());
     assert!(received.eq(&texts));
@@ -217,7 +217,7 @@ async fn a_global_filter_has_the_keys_of_all_executors() {
     let stages = plan.finish(join);
     for _ in 0..5 {
         let query =
-            fixture.cluster.run("test", &stages, 3, vec![Source::Lake(files.clone())], None).await.unwrap();
+            fixture.run_over(&stages, &[Source::Lake(files.clone())]).await;
         let monitor = query.monitor();
         let numbers = numbers_of(query).await.unwrap();
         assert!(numbers.into_iter().sorted().eq((0..50).flat_map(|number| [number; 6])));

@@ -10,8 +10,7 @@ use std::time::Duration;
 use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
 use futures::TryStreamExt;
-use linn_executor::ServerOptions;
-use linn_lake::Warehouse;
+use linn_executor::{ServerHandle, ServerOptions, SpillSettings};
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
@@ -22,9 +21,10 @@ use super::*;
 
 /// Only turns a hang into a failure.
 const PATIENCE: Duration = Duration::from_secs(120);
-const AMPLE: Resources = Resources { threads: 2, memory: 1 << 30 };
+const SECRET: &str = "what the test cluster shares";
+const AMPLE: Resources = Resources { threads: 2, memory: 1 << 30, spill: SpillSettings { folder: None, limit: None } };
 /// Outboxes are full at 64 KiB, and spill at 1 MiB.
-const TIGHT: Resources = Resources { threads: 2, memory: 4 << 20 };
+const TIGHT: Resources = Resources { threads: 2, memory: 4 << 20, spill: SpillSettings { folder: None, limit: None } };
 
 struct Fixture {
     cluster: Cluster,
@@ -53,9 +53,9 @@ impl Drop for Process {
 
 impl Fixture {
     async fn start(executors: usize, resources: Resources) -> Self {
-        let mut fixture = Self::listen(TcpListener::bind("127.0.0.1:0").await.unwrap(), resources).await;
+        let mut fixture = Self::listen(TcpListener::bind("127.0.0.1:0").await.unwrap(), resources.clone()).await;
         for count in 1..=executors {
-            fixture.executors.push(spawn_executor(&fixture.url, resources));
+            fixture.executors.push(spawn_executor(&fixture.url, resources.clone()));
             patiently(fixture.cluster.wait_for_executors(count)).await;
         }
         fixture
@@ -64,7 +64,8 @@ impl Fixture {
     async fn listen(listener: TcpListener, resources: Resources) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let warehouse = Warehouse::open(folder.path()).await.unwrap();
-        let cluster = Cluster::new(resources, warehouse.identity().clone()).unwrap();
+        let options = ClusterOptions { secret: SECRET.into(), ..ClusterOptions::default() };
+        let cluster = Cluster::new(resources, &warehouse, options).unwrap();
         let url = format!("grpc://{}", listener.local_addr().unwrap());
         let (listener, service) = (listener.into_std().unwrap(), cluster.service());
         let server = Process::spawn(async move {
@@ -76,7 +77,12 @@ impl Fixture {
     }
 
     async fn run(&self, stages: &[plan::Stage]) -> RunningQuery {
-        self.cluster.run("test", stages, usize::MAX, Vec::new(), None).await.unwrap()
+        self.run_over(stages, &[]).await
+    }
+
+    async fn run_over(&self, stages: &[plan::Stage], sources: &[Source]) -> RunningQuery {
+        let work = Work { query_id: "test", stages, executors: usize::MAX, sources, sink: None };
+        self.cluster.run(work).await.unwrap()
     }
 
     /// The values of the result's first column, and the final metrics.
@@ -94,7 +100,7 @@ impl Fixture {
 }
 
 fn options(url: &str, resources: Resources) -> ServerOptions {
-    ServerOptions { coordinators: vec![url.to_owned()], listen: None, advertise: None, resources }
+    ServerOptions { coordinators: vec![url.to_owned()], listen: None, advertise: None, resources, secret: SECRET.into(), tls: Tls::default(), handle: ServerHandle::default() }
 }
 
 fn spawn_executor(url: &str, resources: Resources) -> Process {

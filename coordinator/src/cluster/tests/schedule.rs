@@ -21,11 +21,7 @@ fn files(buckets: u32, files: impl IntoIterator<Item = (i32, u64)>) -> Source {
     let part = ScanPart { layout: vec![field], ..ScanPart::default() };
     Source::Lake(Arc::new(PrunedScan {
         facts: ScanFacts { parts: vec![part], ..ScanFacts::default() },
-        spec: ScanSpec {
-            schema: Arc::new(Schema::empty()),
-            name_mapping: Vec::new(),
-            format: FileFormat::Parquet,
-        },
+        spec: ScanSpec::new(Default::default(), Arc::new(Schema::empty()), FileFormat::Parquet),
         splits: files.into_iter().map(split).collect(),
     }))
 }
@@ -33,6 +29,13 @@ fn files(buckets: u32, files: impl IntoIterator<Item = (i32, u64)>) -> Source {
 /// One file in each bucket.
 fn table(mebibytes: &[u64]) -> Source {
     files(mebibytes.len() as u32, (0..).zip(mebibytes.iter().copied()))
+}
+
+/// The same files on an object store.
+fn remote(source: Source) -> Source {
+    let Source::Lake(mut scan) = source else { unreachable!() };
+    Arc::make_mut(&mut scan).splits.iter_mut().for_each(|split| split.path.insert_str(0, "s3://bucket/"));
+    Source::Lake(scan)
 }
 
 /// One parallel stage that scans each source, keeping so many buckets together, on executors with these threads.
@@ -59,8 +62,8 @@ fn schedule_with(
     let bucket =
         buckets.map(|argument| plan::Transform { kind: plan::transform::Kind::Bucket.into(), argument });
     plan.stages[0].groupings.extend(bucket.map(|bucket| plan::Grouping { transforms: vec![bucket] }));
-    let peers =
-        [&1].into_iter().chain(threads).map(|&threads| Peer { threads, ..Peer::default() }).collect_vec();
+    let peer = |(id, &threads)| Peer { id, address: format!("host{id}:1"), threads };
+    let peers = (0..).zip([&1].into_iter().chain(threads)).map(peer).collect_vec();
     Schedule::new(&plan.stages, &peers, sources).now_or_never().unwrap().unwrap()
 }
 
@@ -72,6 +75,25 @@ fn splits(schedule: &Schedule, peer: usize) -> Vec<(Split, Option<u32>)> {
 
 fn mebibytes(schedule: &Schedule, peer: usize) -> u64 {
     splits(schedule, peer).iter().map(|(split, _)| split.file_size >> 20).sum()
+}
+
+#[test]
+fn remote_splits_mostly_stay_put_when_an_executor_joins_or_the_query_changes() {
+    for buckets in [None, Some(600)] {
+        let readers = |files: i32, executors: usize| {
+            let source = remote(self::files(600, (0..files).map(|bucket| (bucket, 8))));
+            let schedule = schedule(&[source], buckets, &vec![1; executors]);
+            let fair_share = 8 * files as u64 / executors as u64;
+            assert!((1..=executors).all(|peer| mebibytes(&schedule, peer) <= fair_share * 116 / 100));
+            let of = |peer| splits(&schedule, peer).into_iter().map(move |(split, _)| (split.path, peer));
+            (1..=executors).flat_map(of).collect::<HashMap<_, _>>()
+        };
+        let before = readers(600, 5);
+        let moved = |after: HashMap<_, _>| after.iter().filter(|&(path, peer)| before[path] != *peer).count();
+        // A sixth executor must get about 100 of the 600. Dealing them out afresh would move 500.
+        assert!((70..160).contains(&moved(readers(600, 6))));
+        assert!(moved(readers(300, 5)) < 40);
+    }
 }
 
 #[test]

@@ -1,0 +1,1 @@
+"""The fault run: a cluster under reads and writes, and a seeded series of faults."""
