@@ -7,13 +7,13 @@ use arrow::compute::concat_batches;
 use arrow::util::display::array_value_to_string;
 use futures::TryStreamExt;
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
-use linn_coordinator::{Outcome, Session};
+use linn_coordinator::{CoordinatorOptions, Outcome, Principal, Session};
 
 use crate::arguments::Process;
 use crate::config::Config;
 use crate::failure::{Failure, stop_signal};
 use crate::local::Local;
-use crate::output::{self, Format};
+use crate::output;
 
 const EXECUTORS: usize = 2;
 const UNOPTIMIZED: bool = cfg!(debug_assertions);
@@ -32,12 +32,13 @@ const STRATEGIES: [(&str, &str); 3] = [
 ];
 
 pub async fn run(flags: Process) -> Result<(), Failure> {
-    let processes = Config::load(&flags)?.processes(&flags, EXECUTORS);
+    let processes = Config::load(&flags)?.processes(&flags, EXECUTORS)?;
     let stopped = stop_signal()?;
     let folder = tempfile::Builder::new().prefix("linn-demo-").tempdir();
     let folder = folder.map_err(|error| Failure::failed("cannot make a temporary folder", error))?;
-    let local = Local::private(folder.path(), &processes).await?;
-    let demo = Demo(local.coordinator.session());
+    let options = CoordinatorOptions { warehouse: folder.path().to_owned(), ..CoordinatorOptions::default() };
+    let local = Local::private_with(options, &processes).await?;
+    let demo = Demo(local.coordinator.session(Principal::anonymous()));
     let result = tokio::select! {
         result = demo.show() => result,
         signal = stopped => Err(signal),
@@ -71,7 +72,7 @@ impl Demo {
         }
         print("\nAll three strategies give the same answer:\n").await?;
         let answer = answers.swap_remove(0);
-        output::print(Format::Table, answer.schema(), futures::stream::iter([Ok(answer)])).await?;
+        output::print_table(&answer).await?;
 
         self.0.execute("RESET linn.join_strategy").await?;
         let plan = self.plan().await?;

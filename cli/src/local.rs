@@ -1,13 +1,14 @@
 //! A coordinator in this process, with its child executors.
 
 use std::net::Ipv4Addr;
-use std::path::Path;
 
-use linn_coordinator::{Coordinator, PathRules};
+use linn_common::Secret;
+use linn_coordinator::{Coordinator, CoordinatorOptions};
 use tokio::net::TcpListener;
 
+use crate::arguments::{Engine, Process};
 use crate::children::Children;
-use crate::config::Processes;
+use crate::config::{Config, Link, Processes, Share};
 use crate::failure::Failure;
 
 pub struct Local {
@@ -16,24 +17,30 @@ pub struct Local {
 }
 
 impl Local {
-    pub async fn open(warehouse: &Path, processes: &Processes, paths: PathRules) -> Result<Self, Failure> {
-        let opened = Coordinator::open(warehouse, processes.own, paths).await;
-        let coordinator = opened.map_err(|error| Failure::Failed(error.message))?;
+    pub async fn open(mut options: CoordinatorOptions, share: &Share, link: &Link) -> Result<Self, Failure> {
+        share.cache.start()?;
+        options.cluster.secret = link.secret.clone();
+        options.cluster.tls = link.tls.clone();
+        let coordinator = Coordinator::open(share.resources.clone(), options).await.map_err(Failure::plain)?;
         Ok(Self { coordinator, children: Children::default() })
     }
 
-    /// For the user's own statements, with the user's rights. No client can connect, so nobody else gets them.
-    pub async fn private(warehouse: &Path, processes: &Processes) -> Result<Self, Failure> {
-        let mut local = Self::open(warehouse, processes, PathRules::unrestricted()).await?;
+    /// For the user's own statements, with the user's rights. No client can connect, and only its own children
+    /// can join, so nobody else gets those rights.
+    pub async fn private(config: &Config, engine: &Engine, process: &Process) -> Result<Self, Failure> {
+        let processes = config.processes(process, config.executors(engine))?;
+        Self::private_with(config.coordinator(engine)?, &processes).await
+    }
+
+    pub async fn private_with(options: CoordinatorOptions, processes: &Processes) -> Result<Self, Failure> {
+        let link = Link { secret: Secret::random(), ..Link::default() };
+        let mut local = Self::open(options, &processes.own, &link).await?;
         if processes.children > 0 {
             let cannot_listen = |error| Failure::failed("cannot listen for executors", error);
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(cannot_listen)?;
             let address = listener.local_addr().map_err(cannot_listen)?;
             tokio::spawn(local.coordinator.clone().serve_executors(listener));
-            local
-                .children
-                .start(&local.coordinator, address, processes.children, processes.each_child)
-                .await?;
+            local.children.start(&local.coordinator, address, processes, &link).await?;
         }
         Ok(local)
     }

@@ -7,18 +7,21 @@ mod connection;
 mod demo;
 mod failure;
 mod local;
+mod login;
+mod logs;
 mod output;
+mod progress;
 mod remote;
 mod script;
 mod serve;
 mod shell;
+mod statement;
+mod users;
 
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 use std::process::ExitCode;
 
-use tracing_subscriber::EnvFilter;
-
-use crate::arguments::Command;
+use crate::arguments::{Command, User};
 use crate::failure::Failure;
 
 #[global_allocator]
@@ -31,14 +34,11 @@ const NETWORK_STACK_BYTES: usize = 32 << 20;
 
 fn main() -> ExitCode {
     let command = arguments::parse();
-    tracing_subscriber::fmt()
-        .with_env_filter(
-            EnvFilter::try_from_env("LINN_LOG").unwrap_or_else(|_| EnvFilter::new("error,linn=warn")),
-        )
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .log_internal_errors(false)
-        .init();
+    // Servers start theirs once they have read their config.
+    if !matches!(command, Command::Serve(_) | Command::Executor(_)) {
+        logs::start_quiet();
+    }
+    allow_many_files();
     match run(command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
@@ -62,11 +62,24 @@ fn run(command: Command) -> Result<(), Failure> {
             Command::Sql(arguments) => script::run(arguments).await,
             Command::Serve(arguments) => serve::coordinator(arguments).await,
             Command::Executor(arguments) => serve::executor(arguments).await,
+            Command::User(User::Add(arguments)) => users::add(arguments),
         }
     });
     // A thread may be blocked for ever on stdin or stdout.
     runtime.shutdown_background();
     result
+}
+
+/// Connections, spill files and cached files soon pass the usual soft limit of 1,024 open files.
+fn allow_many_files() {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: both calls only use the struct that they are given. If one fails, the limit stays as it was.
+    unsafe {
+        if libc::getrlimit(libc::RLIMIT_NOFILE, &raw mut limit) == 0 {
+            limit.rlim_cur = limit.rlim_max;
+            libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limit);
+        }
+    }
 }
 
 /// Writes a line to stderr. Unlike `eprintln!`, it does not panic when nobody is listening.

@@ -1,4 +1,5 @@
-//! The Flight SQL client behind `linn sql --url`.
+//! The Flight SQL client behind `linn sql --url`. It polls, since that tells a statement's progress, and gives a
+//! handle to cancel it by while its outcome is still to be learnt.
 
 use std::error::Error as _;
 use std::sync::Arc;
@@ -8,86 +9,154 @@ use arrow_flight::decode::FlightRecordBatchStream;
 use arrow_flight::error::FlightError;
 use arrow_flight::flight_service_client::FlightServiceClient;
 use arrow_flight::sql::{CommandStatementQuery, ProstMessageExt};
-use arrow_flight::{Action, FlightDescriptor};
-use futures::{StreamExt, TryStreamExt};
+use arrow_flight::{Action, CancelFlightInfoRequest, FlightDescriptor, HandshakeRequest, PollInfo};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use linn_coordinator::Progress;
+use parking_lot::Mutex;
 use prost::Message;
 use tonic::metadata::AsciiMetadataValue;
-use tonic::transport::{Channel, Endpoint};
-use tonic::{Request, Response, Status};
+use tonic::transport::Channel;
+use tonic::{Code, Request, Status};
 
-use crate::connection::Answer;
+use crate::connection::{self, Answer, Started};
 use crate::failure::Failure;
+use crate::login::Target;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
+/// For the calls that nothing depends on.
+const ACTION_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// The clones are the same session.
+#[derive(Clone)]
 pub struct Remote {
-    service: FlightServiceClient<Channel>,
-    /// Names the session, from the server's first answer on.
-    token: Option<AsciiMetadataValue>,
+    channel: Channel,
+    credentials: Option<AsciiMetadataValue>,
+    /// Names the session.
+    token: Arc<Mutex<Option<AsciiMetadataValue>>>,
 }
 
-/// The `HOST:PORT` of a `grpc://HOST:PORT`.
-pub fn host_and_port(url: &str) -> Result<&str, Failure> {
-    let has_port = |address: &&str| {
-        address.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok())
-    };
-    let address = url.strip_prefix("grpc://").map(|rest| rest.trim_end_matches('/')).filter(has_port);
-    address.ok_or_else(|| Failure::Usage(format!("`{url}` is not of the form grpc://HOST:PORT")))
+#[derive(Clone)]
+pub struct Control {
+    remote: Remote,
+    latest: Arc<Mutex<PollInfo>>,
 }
 
 impl Remote {
-    pub async fn connect(url: &str) -> Result<Self, Failure> {
-        let endpoint = Endpoint::from_shared(format!("http://{}", host_and_port(url)?))
-            .map_err(|_| Failure::Usage(format!("`{url}` is not of the form grpc://HOST:PORT")))?;
-        let channel = endpoint.connect_timeout(CONNECT_TIMEOUT).connect().await;
-        let channel = channel
-            .map_err(|error| Failure::failed(format!("cannot connect to {url}"), first_cause(&error)))?;
-        Ok(Self {
-            service: FlightServiceClient::new(channel).max_decoding_message_size(usize::MAX),
-            token: None,
+    pub async fn connect(target: Target) -> Result<Self, Failure> {
+        let channel = target.endpoint.connect_timeout(CONNECT_TIMEOUT).connect().await;
+        let cannot_connect = |cause| Failure::failed(format!("cannot connect to {}", target.url), cause);
+        let channel = channel.map_err(|error| cannot_connect(first_cause(&error)))?;
+        let remote = Self { channel, credentials: target.authorization, token: Arc::default() };
+        remote.sign_in().await.map_err(|status| {
+            cannot_connect(status.source().map_or_else(|| status.message().to_owned(), first_cause))
+        })?;
+        Ok(remote)
+    }
+
+    async fn sign_in(&self) -> Result<(), Status> {
+        let request = authorized(stream::iter([HandshakeRequest::default()]), self.credentials.clone());
+        let response = self.service().handshake(request).await?;
+        *self.token.lock() = response.metadata().get("authorization").cloned();
+        Ok(())
+    }
+
+    pub async fn start(&self, sql: &str) -> Result<Started, Failure> {
+        let command = CommandStatementQuery { query: sql.to_owned(), transaction_id: None };
+        let first = self.poll(FlightDescriptor::new_cmd(command.as_any().encode_to_vec())).await?;
+        let control = Control { remote: self.clone(), latest: Arc::new(Mutex::new(first)) };
+        Ok(Started {
+            answer: control.clone().answer().boxed(),
+            control: connection::Control::Remote(control),
         })
     }
 
-    pub async fn execute(&mut self, sql: &str) -> Result<Answer, Failure> {
-        let command = CommandStatementQuery { query: sql.to_owned(), transaction_id: None };
-        let request = self.request(FlightDescriptor::new_cmd(command.as_any().encode_to_vec()));
-        let response = self.service.get_flight_info(request).await;
-        let mut info = self.answer(response)?;
-        let Some(ticket) = info.endpoint.pop().and_then(|endpoint| endpoint.ticket) else {
-            return Ok(Answer::Done(info.total_records.try_into().unwrap_or(0)));
-        };
-        let request = self.request(ticket);
-        let response = self.service.do_get(request).await;
-        let data = self.answer(response)?.map_err(FlightError::from);
-        let batches =
-            FlightRecordBatchStream::new_from_flight_data(data).map_err(|error| failure(error.into()));
-        Ok(Answer::Rows(Arc::new(info.try_decode_schema()?), batches.boxed()))
+    async fn poll(&self, descriptor: FlightDescriptor) -> Result<PollInfo, Failure> {
+        let request = self.request(descriptor);
+        Ok(self.service().poll_flight_info(request).await.map_err(failure)?.into_inner())
     }
 
-    pub async fn close(mut self) {
-        if self.token.is_some() {
-            let request = self.request(Action::new("CloseSession", Vec::new()));
-            // A session that is not closed expires.
-            let _ = tokio::time::timeout(CLOSE_TIMEOUT, self.service.do_action(request)).await;
+    pub async fn renew(&self) -> bool {
+        self.act("GetSessionOptions", Vec::new()).await == Code::Unauthenticated
+            && self.sign_in().await.is_ok()
+    }
+
+    /// A session that cannot be closed expires.
+    pub async fn close(self) {
+        self.act("CloseSession", Vec::new()).await;
+    }
+
+    async fn act(&self, name: &str, body: Vec<u8>) -> Code {
+        let (mut service, request) = (self.service(), self.request(Action::new(name, body)));
+        match tokio::time::timeout(ACTION_TIMEOUT, service.do_action(request)).await {
+            Ok(answer) => answer.map_or_else(|status| status.code(), |_| Code::Ok),
+            Err(_) => Code::DeadlineExceeded,
         }
+    }
+
+    fn service(&self) -> FlightServiceClient<Channel> {
+        FlightServiceClient::new(self.channel.clone()).max_decoding_message_size(usize::MAX)
     }
 
     fn request<T>(&self, message: T) -> Request<T> {
-        let mut request = Request::new(message);
-        if let Some(token) = &self.token {
-            request.metadata_mut().insert("authorization", token.clone());
-        }
-        request
+        authorized(message, self.token.lock().clone())
+    }
+}
+
+impl Control {
+    fn latest(&self) -> PollInfo {
+        self.latest.lock().clone()
     }
 
-    fn answer<T>(&mut self, response: Result<Response<T>, Status>) -> Result<T, Failure> {
-        let headers = response.as_ref().map_or_else(Status::metadata, Response::metadata);
-        if let Some(token) = headers.get("authorization") {
-            self.token = Some(token.clone());
+    async fn answer(self) -> Result<Answer, Failure> {
+        while let Some(again) = self.latest().flight_descriptor {
+            let next = self.remote.poll(again).await?;
+            *self.latest.lock() = next;
         }
-        response.map(Response::into_inner).map_err(failure)
+        let mut info = self.latest().info.unwrap_or_default();
+        let Some(ticket) = info.endpoint.pop().and_then(|endpoint| endpoint.ticket) else {
+            return Ok(Answer::Done(info.total_records.try_into().unwrap_or(0)));
+        };
+        let request = self.remote.request(ticket);
+        let data = self.remote.service().do_get(request).await.map_err(failure)?.into_inner();
+        let batches = FlightRecordBatchStream::new_from_flight_data(data.map_err(FlightError::from));
+        Ok(Answer::Rows(
+            Arc::new(info.try_decode_schema()?),
+            batches.map_err(|error| failure(error.into())).boxed(),
+        ))
     }
+
+    pub async fn progress(&self) -> Progress {
+        // Until there are rows to fetch, only `answer` may poll: the server tells an outcome once.
+        let fetching = self.latest().info.filter(|info| !info.endpoint.is_empty());
+        if let Some(descriptor) = fetching.and_then(|info| info.flight_descriptor)
+            && let Ok(next) = self.remote.poll(descriptor).await
+        {
+            *self.latest.lock() = next;
+        }
+        let PollInfo { info, progress: fraction, .. } = self.latest();
+        let facts: serde_json::Value =
+            serde_json::from_slice(&info.unwrap_or_default().app_metadata).unwrap_or_default();
+        let count = |name: &str| facts[name].as_u64().unwrap_or(0);
+        Progress {
+            fraction,
+            scanned_rows: count("scanned_rows"),
+            scanned_bytes: count("scanned_bytes"),
+            ..Progress::default()
+        }
+    }
+
+    pub async fn cancel(&self) {
+        let request = CancelFlightInfoRequest { info: self.latest().info };
+        self.remote.act("CancelFlightInfo", request.encode_to_vec()).await;
+    }
+}
+
+fn authorized<T>(message: T, authorization: Option<AsciiMetadataValue>) -> Request<T> {
+    let mut request = Request::new(message);
+    if let Some(value) = authorization {
+        request.metadata_mut().insert("authorization", value);
+    }
+    request
 }
 
 fn failure(status: Status) -> Failure {
@@ -98,7 +167,7 @@ fn failure(status: Status) -> Failure {
     }
 }
 
-fn first_cause(mut error: &dyn std::error::Error) -> String {
+fn first_cause(mut error: &(dyn std::error::Error + 'static)) -> String {
     while let Some(source) = error.source() {
         error = source;
     }

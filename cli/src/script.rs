@@ -7,12 +7,13 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 
 use crate::arguments::Sql;
 use crate::config::Config;
-use crate::connection::{Answer, Connection};
+use crate::connection::Connection;
 use crate::failure::{Failure, stop_signal};
 use crate::local::Local;
-use crate::output::{self, Format};
+use crate::output::{Format, count_rows};
 use crate::remote::Remote;
-use crate::shell;
+use crate::statement::{self, Summary};
+use crate::{login, shell};
 
 const READ_BYTES: usize = 1 << 20;
 
@@ -26,16 +27,16 @@ pub async fn run(flags: Sql) -> Result<(), Failure> {
     let config = Config::load(&flags.process)?;
     let format = flags.format.or(config.format).unwrap_or(Format::Table);
     let script = open_script(&flags).await?;
-    let mut connection = connect(&flags, &config).await?;
+    let connection = connect(&flags, &config).await?;
     let result = match script {
         Some(script) => {
             let stopped = stop_signal()?;
             tokio::select! {
-                result = run_script(script, &mut connection, format) => result,
+                result = run_script(script, &connection, format) => result,
                 signal = stopped => Err(signal),
             }
         }
-        None => shell::run(&mut connection, format).await,
+        None => shell::run(&connection, format).await,
     };
     connection.close().await;
     result
@@ -58,16 +59,14 @@ async fn open_script(flags: &Sql) -> Result<Option<Script>, Failure> {
 }
 
 async fn connect(flags: &Sql, config: &Config) -> Result<Connection, Failure> {
-    let wants_own_engine = flags.engine.warehouse.is_some() || flags.engine.executors.is_some();
-    if let Some(url) = flags.url.as_ref().or(config.url.as_ref().filter(|_| !wants_own_engine)) {
-        return Ok(Connection::Remote(Remote::connect(url).await?));
-    }
-    let processes = config.processes(&flags.process, config.executors(&flags.engine));
-    Ok(Connection::local(Local::private(&config.warehouse(&flags.engine), &processes).await?))
+    Ok(match login::target(flags, config)? {
+        Some(target) => Connection::Remote(Remote::connect(target).await?),
+        None => Connection::local(Local::private(config, &flags.engine, &flags.process).await?),
+    })
 }
 
 /// Runs each statement as soon as it has arrived, so that another program can converse through pipes.
-async fn run_script(script: Script, connection: &mut Connection, format: Format) -> Result<(), Failure> {
+async fn run_script(script: Script, connection: &Connection, format: Format) -> Result<(), Failure> {
     let mut reader = BufReader::with_capacity(READ_BYTES, script.text);
     let mut pending = String::new();
     let (mut line, mut stdout_closed) = (1, false);
@@ -118,11 +117,11 @@ async fn read_more(
     }
 }
 
-async fn run_statement(sql: &str, connection: &mut Connection, format: Format) -> Result<(), Failure> {
-    match connection.execute(sql).await? {
-        Answer::Rows(schema, batches) => _ = output::print(format, schema, batches).await?,
-        Answer::Done(0) => {}
-        Answer::Done(rows) => crate::say(format_args!("{} written", output::count_rows(rows))),
+async fn run_statement(sql: &str, connection: &Connection, format: Format) -> Result<(), Failure> {
+    if let Summary::Written(rows @ 1..) =
+        statement::run(connection, sql, format, std::future::pending()).await?
+    {
+        crate::say(format_args!("{} written", count_rows(rows)));
     }
     Ok(())
 }

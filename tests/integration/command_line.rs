@@ -114,7 +114,7 @@ fn wrong_usage_has_status_2_and_makes_no_warehouse() {
         (&["sql", "--memory", "lots"], "4GiB"),
         (&["sql", "--threads", "0"], "--threads"),
         (&["sql", "--url", "nowhere"], "grpc://HOST:PORT"),
-        (&["sql", "--config", "typo.toml"], "unknown field `thread`"),
+        (&["sql", "--config", "typo.toml"], "unknown key `thread`; did you mean `threads`"),
         (&["serve", "--allow-path", "missing"], "missing"),
         (&["executor"], "--coordinator"),
     ];

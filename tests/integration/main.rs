@@ -5,13 +5,17 @@ mod cases;
 mod changes;
 mod cluster;
 mod command_line;
+mod files;
 mod flight_sessions;
 mod flight_sql;
 mod flight_uploads;
 mod layouts;
+mod memory;
 mod retry;
+mod rights;
 mod security;
 mod serving;
+mod shell;
 mod statements;
 mod web;
 

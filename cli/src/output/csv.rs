@@ -4,7 +4,7 @@ use arrow::array::{Array, RecordBatch};
 use arrow::datatypes::Schema;
 use arrow::error::ArrowError;
 
-use super::{Printer, formatters};
+use super::{Layout, formatters};
 
 pub struct Csv {
     /// Empty once it has been printed.
@@ -23,7 +23,7 @@ impl Csv {
     }
 }
 
-impl Printer for Csv {
+impl Layout for Csv {
     fn batch(&mut self, batch: &RecordBatch) -> Result<String, ArrowError> {
         let nulls: Vec<_> = batch.columns().iter().map(|column| column.logical_nulls()).collect();
         let formatters = formatters(batch)?;

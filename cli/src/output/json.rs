@@ -11,7 +11,7 @@ use arrow::json::writer::{
     Encoder, EncoderFactory, EncoderOptions, LineDelimited, NullableEncoder, WriterBuilder,
 };
 
-use super::Printer;
+use super::Layout;
 
 pub struct Json {
     keys: Vec<String>,
@@ -30,7 +30,7 @@ impl Json {
     }
 }
 
-impl Printer for Json {
+impl Layout for Json {
     fn batch(&mut self, batch: &RecordBatch) -> Result<String, ArrowError> {
         let builder = WriterBuilder::new().with_explicit_nulls(true).with_encoder_factory(Arc::new(Floats));
         let mut writer = builder.build::<_, LineDelimited>(Vec::new());

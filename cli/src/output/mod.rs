@@ -8,10 +8,9 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::Schema;
 use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use futures::{Stream, TryStreamExt};
 use tokio::io::AsyncWriteExt;
 use uuid::Uuid;
 
@@ -26,7 +25,7 @@ pub enum Format {
 }
 
 /// Turns one result into text, a batch at a time.
-trait Printer {
+trait Layout {
     /// The batch's columns have no names.
     fn batch(&mut self, batch: &RecordBatch) -> Result<String, ArrowError>;
 
@@ -36,26 +35,47 @@ trait Printer {
     }
 }
 
-/// Returns the number of rows. A query that fails before its first row prints nothing, not even a header.
-pub async fn print(
-    format: Format,
-    schema: SchemaRef,
-    mut batches: impl Stream<Item = Result<RecordBatch, Failure>> + Unpin,
-) -> Result<u64, Failure> {
-    let mut printer: Box<dyn Printer> = match format {
-        Format::Table => Box::new(table::Table::new(&schema)),
-        Format::Csv => Box::new(csv::Csv::new(&schema)),
-        Format::Json => Box::new(json::Json::new(&schema)),
-    };
-    let mut rows = 0;
-    while let Some(batch) = batches.try_next().await? {
-        if batch.num_rows() > 0 {
-            rows += batch.num_rows() as u64;
-            write(&printer.batch(&spell_uuids(&batch)?)?).await?;
-        }
+/// Turns one result into text. Nothing comes before the first row or the end, so a query that fails at once prints
+/// not even a header.
+pub struct Printer {
+    layout: Box<dyn Layout>,
+    pub rows: u64,
+}
+
+impl Printer {
+    pub fn new(format: Format, schema: &Schema) -> Self {
+        let layout: Box<dyn Layout> = match format {
+            Format::Table => Box::new(table::Table::new(schema, terminal_width())),
+            Format::Csv => Box::new(csv::Csv::new(schema)),
+            Format::Json => Box::new(json::Json::new(schema)),
+        };
+        Self { layout, rows: 0 }
     }
-    write(&printer.finish()).await?;
-    Ok(rows)
+
+    /// What can be printed now, which may be nothing.
+    pub fn batch(&mut self, batch: &RecordBatch) -> Result<String, ArrowError> {
+        if batch.num_rows() == 0 {
+            return Ok(String::new());
+        }
+        self.rows += batch.num_rows() as u64;
+        self.layout.batch(&spell_uuids(batch)?)
+    }
+
+    pub fn finish(&mut self) -> String {
+        self.layout.finish()
+    }
+}
+
+/// `None` if stdout is a file or a pipe.
+fn terminal_width() -> Option<usize> {
+    console::Term::stdout().size_checked().map(|(_, columns)| columns.into())
+}
+
+/// Prints a result that is one batch.
+pub async fn print_table(batch: &RecordBatch) -> Result<(), Failure> {
+    let mut printer = Printer::new(Format::Table, &batch.schema());
+    let text = printer.batch(batch)? + &printer.finish();
+    write(&text).await
 }
 
 /// Writes to stdout without blocking this thread, which must still notice signals when the pipe is full.

@@ -1,30 +1,38 @@
 //! Looks up what a query reads, and prunes it.
 //!
-//! A table is pinned once, however often and under whatever spellings the query and its views name it. So a
-//! statement reads one snapshot of each.
+//! A table is loaded once, however often and under whatever spellings the query and its views name it, and its
+//! branches, past versions and metadata tables all come from that one load. So a statement reads one snapshot of each.
+//!
+//! Rights are checked here, at every run and before the plan cache is asked. A view is read with the rights of whoever
+//! queries it.
 
-use std::cell::OnceCell;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
+use datafusion::common::ScalarValue;
 use futures::future::{join_all, try_join_all};
 use linn_common::{Error, Result, ScanFacts};
+use linn_lake::data::FileOptions;
+use linn_lake::{AsOf, Relation as Stored, TableName};
 use linn_planner::ScanRequest;
 use linn_planner::algebra::Table;
 use linn_planner::bind::{Reference, Relation, Relations, View};
 use linn_planner::sql::{self, ParsedQuery};
+use tokio::sync::OnceCell;
 
-use super::wait;
+use super::{Planner, wait};
 use crate::cluster::Source;
-use crate::coordinator::Engine;
-use crate::names;
-use crate::system::{self, SystemTable};
+use crate::names::{self, Access, Home, Object, Part};
+use crate::statements::TEMPORARY_CATALOG;
+use crate::system::SystemTable;
 
 /// Equal identities bind alike.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Identity {
     Table {
+        handle: usize,
         name: String,
         version: u64,
         schema: SchemaRef,
@@ -38,128 +46,289 @@ pub enum Identity {
 }
 
 pub struct Resolved<'a> {
-    engine: &'a Engine,
+    planner: &'a Planner,
     pub relations: Relations,
     /// One for each reference.
     pub identities: Vec<Identity>,
-    /// One for each table and view. A [`Table::handle`] is a position here.
+    /// One for each table, version and view. A [`Table::handle`] is a position here.
     pinned: Vec<Pinned>,
+    handles: HashMap<Reference, Result<usize>>,
 }
 
 struct Pinned {
+    origin: Origin,
     found: Found,
     identity: Identity,
     relation: Relation,
 }
 
-pub enum Found {
+/// Two references with the same origin read the same rows.
+#[derive(Clone)]
+struct Origin {
+    name: String,
+    /// Where a catalog holds it.
+    stored: Option<TableName>,
+    /// One path gives other rows with other options.
+    by_path: Option<sql::Source>,
+    parts: Vec<Part>,
+}
+
+enum Found {
     Table(linn_lake::Table),
     View(Arc<linn_lake::View>),
     /// With its rows, once a scan has asked for them.
     System(SystemTable, OnceCell<RecordBatch>),
+    Metadata(RecordBatch),
 }
 
-impl Found {
-    pub fn name(&self) -> String {
-        match self {
-            Self::Table(table) => table.name().to_owned(),
-            Self::View(view) => view.name.clone(),
-            Self::System(table, _) => format!("{}.{}", system::NAMESPACE, table.name()),
-        }
-    }
-
-    pub fn schema(&self) -> Result<SchemaRef> {
-        match self {
-            Self::Table(table) => Ok(Arc::clone(table.schema())),
-            Self::View(view) => Ok(Arc::clone(&view.definition.schema)),
-            Self::System(table, _) => table.schema(),
-        }
+impl Origin {
+    fn is(&self, other: &Self) -> bool {
+        // The table "b.c" in `a` is shown with the same name as the table `c` in `a.b`.
+        let depth =
+            |origin: &Self| origin.stored.as_ref().map(|stored| stored.namespace.text.split('.').count());
+        (&self.name, &self.by_path, &self.parts, depth(self))
+            == (&other.name, &other.by_path, &other.parts, depth(other))
     }
 }
 
-/// A table, view or system table.
-pub async fn load(engine: &Engine, name: &linn_lake::TableName) -> Result<Found> {
-    if let Some(table) = SystemTable::find(name)? {
-        return Ok(Found::System(table, OnceCell::new()));
+/// The form in which the binder hands a [`Home`] back.
+fn scope_of(home: Home) -> Vec<String> {
+    let temporary = home.has_temporaries.then_some(TEMPORARY_CATALOG);
+    [home.catalog, home.namespace].into_iter().chain(temporary).map(str::to_owned).collect()
+}
+
+fn home_of(reference: &Reference) -> Result<Home<'_>> {
+    match reference.namespace.as_slice() {
+        [catalog, namespace, rest @ ..] => Ok(Home { catalog, namespace, has_temporaries: !rest.is_empty() }),
+        _ => Err(Error::internal("a reference has no catalog")),
     }
-    Ok(match engine.warehouse.load(name).await? {
-        linn_lake::Relation::Table(table) => Found::Table(table),
-        linn_lake::Relation::View(view) => Found::View(view),
+}
+
+/// The whole of what `reference` names. Its origin lists the parts that are still to be picked from it.
+async fn look_up(
+    planner: &Planner,
+    reference: &Reference,
+    files_for: Option<&SchemaRef>,
+) -> Result<(Origin, Found)> {
+    let (engine, principal) = (&planner.engine, &planner.scope.principal);
+    let table = match &reference.source {
+        sql::Source::AsOf(table, _) => {
+            let whole = Reference { source: table.as_ref().clone(), namespace: reference.namespace.clone() };
+            return Box::pin(look_up(planner, &whole, files_for)).await;
+        }
+        sql::Source::Named(name) => {
+            let (object, parts) = names::find(planner, home_of(reference)?, &name.0, Access::Read).await?;
+            let (name, stored, found) = match object {
+                Object::Stored(Stored::Table(table), at) => {
+                    (table.name().to_owned(), Some(at), Found::Table(table))
+                }
+                Object::Stored(Stored::View(view), at) => (view.name.clone(), Some(at), Found::View(view)),
+                Object::System(table) => (table.name.clone(), None, Found::System(table, OnceCell::new())),
+            };
+            return Ok((Origin { name, stored, by_path: None, parts }, found));
+        }
+        sql::Source::Files { path, format, options } => {
+            let check = engine.paths.for_reading(principal, path)?;
+            let mut options = FileOptions::new(format.as_deref(), options)?;
+            if let Some(schema) = files_for {
+                options = options.for_table(Arc::clone(schema));
+            }
+            engine.warehouse.open_files(path, &options, check).await?
+        }
+        sql::Source::Iceberg(path) => {
+            engine.warehouse.open_iceberg(path, engine.paths.for_reading(principal, path)?).await?
+        }
+    };
+    let by_path = Some(reference.source.clone());
+    Ok((
+        Origin { name: table.name().to_owned(), stored: None, by_path, parts: Vec::new() },
+        Found::Table(table),
+    ))
+}
+
+/// `None` while a statement is described, and its parameters have no values yet.
+fn evaluate(planner: &Planner, as_of: &sql::AsOf, values: &[ScalarValue]) -> Result<Option<AsOf>> {
+    let (sql::AsOf::Version(constant) | sql::AsOf::Timestamp(constant)) = as_of;
+    if values.is_empty() && constant.has_parameter() {
+        return Ok(None);
+    }
+    let value = planner.constant(constant, None, values)?;
+    let as_type = |to: DataType| planner.constant(constant, Some(&to), values);
+    let chosen = match as_of {
+        _ if value.is_null() => None,
+        sql::AsOf::Version(_) if value.data_type().is_integer() => {
+            Some(AsOf::Snapshot(as_type(DataType::Int64)?.try_into()?))
+        }
+        sql::AsOf::Version(_) => value.try_as_str().flatten().map(|name| AsOf::Ref(name.to_owned())),
+        // As in Spark, a number counts seconds since 1970.
+        sql::AsOf::Timestamp(_) if value.data_type().is_integer() => {
+            i64::try_from(as_type(DataType::Int64)?)?.checked_mul(1_000_000).map(AsOf::Time)
+        }
+        sql::AsOf::Timestamp(_) => {
+            match as_type(DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())))? {
+                ScalarValue::TimestampMicrosecond(micros, _) => micros.map(AsOf::Time),
+                _ => None,
+            }
+        }
+    };
+    chosen.map(Some).ok_or_else(|| {
+        Error::invalid(match as_of {
+            sql::AsOf::Version(_) => {
+                format!("VERSION AS OF takes a snapshot's id, a tag or a branch, not {value}")
+            }
+            sql::AsOf::Timestamp(_) => format!("TIMESTAMP AS OF takes a time, not {value}"),
+        })
     })
 }
 
-async fn look_up(engine: &Engine, reference: &Reference) -> Result<Found> {
-    let warehouse = &engine.warehouse;
-    match &reference.source {
-        sql::Source::Named(name) => {
-            let namespace = reference.namespace.last().map_or(linn_lake::DEFAULT_NAMESPACE, String::as_str);
-            load(engine, &names::table(name, namespace)?).await
-        }
-        sql::Source::Files(path) => {
-            Ok(Found::Table(warehouse.open_files(path, engine.paths.admit(path)?).await?))
-        }
-        sql::Source::Iceberg(path) => {
-            Ok(Found::Table(warehouse.open_iceberg(path, engine.paths.admit(path)?).await?))
-        }
-    }
-}
-
 impl<'a> Resolved<'a> {
-    pub fn new(engine: &'a Engine, query: &ParsedQuery, namespace: &str) -> Self {
-        let relations = Relations::new(query, vec![namespace.to_owned()]);
-        let mut resolved = Self { engine, relations, identities: Vec::new(), pinned: Vec::new() };
+    /// Needs a planning thread. Files that are read by path get the columns `files_for`, if there are any.
+    pub fn new(planner: &'a Planner, query: &ParsedQuery, files_for: Option<SchemaRef>) -> Self {
+        let relations = Relations::new(query, scope_of(Home::of(planner)));
+        let mut resolved =
+            Self { planner, relations, identities: Vec::new(), pinned: Vec::new(), handles: HashMap::new() };
         // Each round looks up, side by side, what the views of the round before read.
         loop {
             let wanted: Vec<_> = std::iter::from_fn(|| resolved.relations.next_wanted()).collect();
             if wanted.is_empty() {
                 return resolved;
             }
-            let found = wait(join_all(wanted.iter().map(|reference| look_up(engine, reference))));
+            let found = wait(join_all(
+                wanted.iter().map(|reference| look_up(planner, reference, files_for.as_ref())),
+            ));
             for (reference, found) in wanted.into_iter().zip(found) {
-                let pinned = found.and_then(|found| resolved.pin(found));
-                let (identity, relation) = match pinned {
-                    Ok(pinned) => (pinned.identity.clone(), Ok(pinned.relation.clone())),
-                    Err(error) => (Identity::Missing, Err(error)),
-                };
-                resolved.identities.push(identity);
-                resolved.relations.provide(reference, relation);
+                let handle = found.and_then(|(mut origin, found)| {
+                    if let sql::Source::AsOf(_, as_of) = &reference.source {
+                        origin
+                            .parts
+                            .splice(..0, evaluate(planner, as_of, query.values())?.map(Part::Version));
+                    }
+                    resolved.pin_parts(origin, found)
+                });
+                let pinned = handle.clone().map(|handle| &resolved.pinned[handle]);
+                resolved
+                    .identities
+                    .push(pinned.as_ref().map_or(Identity::Missing, |pinned| pinned.identity.clone()));
+                resolved.relations.provide(reference.clone(), pinned.map(|pinned| pinned.relation.clone()));
+                resolved.handles.insert(reference, handle);
             }
         }
     }
 
-    fn pin(&mut self, found: Found) -> Result<&Pinned> {
-        let (name, schema, handle) = (found.name(), found.schema()?, self.pinned.len());
-        if let Some(earlier) = self.pinned.iter().position(|pinned| pinned.found.name() == name) {
-            return Ok(&self.pinned[earlier]);
+    /// Pins the whole, and then each part of the one before.
+    fn pin_parts(&mut self, mut origin: Origin, whole: Found) -> Result<usize> {
+        let parts = std::mem::take(&mut origin.parts);
+        let mut handle = self.pin(origin.clone(), |_| Ok(whole))?;
+        for part in parts {
+            let (name, is_whole) = (origin.name.clone(), origin.parts.is_empty());
+            origin.parts.push(part.clone());
+            handle = self.pin(origin.clone(), |pinned| match (&pinned[handle].found, &part) {
+                (Found::Table(table), Part::Version(as_of)) if is_whole => {
+                    table.as_of(as_of).map(Found::Table)
+                }
+                (Found::Table(table), Part::Metadata(kind)) => {
+                    wait(table.metadata_table(*kind)).map(Found::Metadata)
+                }
+                (Found::Table(_), Part::Version(_)) => {
+                    Err(Error::invalid(format!("two versions of `{name}` are asked for at once")))
+                }
+                _ if is_whole => {
+                    Err(Error::invalid(format!("`{name}` has no history: only an Iceberg table has one")))
+                }
+                _ => Err(Error::invalid(format!(
+                    "nothing can follow the name of a metadata table of `{name}`"
+                ))),
+            })?;
         }
-        let table = |version| {
-            let identity = Identity::Table { name: name.clone(), version, schema: Arc::clone(&schema) };
+        Ok(handle)
+    }
+
+    fn pin(&mut self, origin: Origin, find: impl FnOnce(&[Pinned]) -> Result<Found>) -> Result<usize> {
+        if let Some(earlier) = self.pinned.iter().position(|pinned| pinned.origin.is(&origin)) {
+            return Ok(earlier);
+        }
+        let (found, handle) = (find(&self.pinned)?, self.pinned.len());
+        let name = match origin.parts.last() {
+            Some(Part::Metadata(kind)) => format!("{}.{}", origin.name, names::suffix_of(*kind)),
+            _ => origin.name.clone(),
+        };
+        let table = |schema: SchemaRef, version, metadata| {
+            let table = Table::new(handle, name.clone(), Arc::clone(&schema)).with_metadata(metadata);
             (
-                identity,
-                Relation::Table(Arc::new(Table { handle, name: name.clone(), schema: Arc::clone(&schema) })),
+                Identity::Table { handle, name: name.clone(), version, schema },
+                Relation::Table(Arc::new(table)),
             )
         };
         let (identity, relation) = match &found {
-            Found::Table(stored) => table(stored.version()),
-            Found::System(..) => table(0),
+            Found::Table(stored) => {
+                table(Arc::clone(stored.schema()), stored.version(), stored.metadata_columns())
+            }
+            Found::System(system, _) => table(system.schema()?, 0, Default::default()),
+            Found::Metadata(rows) => table(rows.schema(), 0, Default::default()),
             Found::View(view) => {
-                let query = sql::parse_query(&view.definition.sql);
+                let (definition, query) = (&view.definition, sql::parse_query(&view.definition.sql));
+                let query = query.map_err(|error| error.context(format!("cannot read the view {name}")))?;
+                if query.parameter_count() > 0 {
+                    return Err(Error::invalid(format!("cannot read the view {name}: it holds a parameter")));
+                }
                 let relation = Relation::View(View {
                     name: name.clone(),
-                    query: query.map_err(|error| error.context(format!("cannot read the view {name}")))?,
-                    namespace: vec![view.definition.default_namespace.clone()],
-                    columns: schema.fields().iter().map(|field| field.name().clone()).collect(),
+                    query,
+                    namespace: scope_of(Home {
+                        catalog: &definition.default_catalog,
+                        namespace: &definition.default_namespace,
+                        has_temporaries: origin.stored.as_ref().is_some_and(TableName::is_temporary),
+                    }),
+                    columns: definition.schema.fields().iter().map(|field| field.name().clone()).collect(),
                 });
                 (Identity::View { name, version: view.version }, relation)
             }
         };
-        self.pinned.push(Pinned { found, identity, relation });
-        Ok(&self.pinned[handle])
+        self.pinned.push(Pinned { origin, found, identity, relation });
+        Ok(handle)
     }
 
     /// Whether the query reads this table or view, directly or through views.
     pub fn reads(&self, name: &str) -> bool {
-        self.pinned.iter().any(|pinned| pinned.found.name() == name)
+        self.pinned.iter().any(|pinned| pinned.origin.name == name)
+    }
+
+    /// The name of something temporary that the query reads.
+    pub fn temporary(&self) -> Option<&str> {
+        let mut origins = self.pinned.iter().map(|pinned| &pinned.origin);
+        origins
+            .find(|origin| origin.stored.as_ref().is_some_and(TableName::is_temporary))
+            .map(|it| it.name.as_str())
+    }
+
+    /// Whether other sessions may be given the query's plan.
+    pub fn cacheable(&self) -> bool {
+        self.temporary().is_none()
+    }
+
+    pub fn lake_table(&self, handle: usize) -> Option<&linn_lake::Table> {
+        if let Found::Table(table) = &self.pinned.get(handle)?.found { Some(table) } else { None }
+    }
+
+    /// The table that an UPDATE, DELETE or MERGE changes, as its scans read it, and their handle.
+    pub fn target(&self, name: &sql::Name) -> Result<(usize, linn_lake::Table)> {
+        let source = sql::Source::Named(name.clone());
+        let handle = self.handles.get(&Reference { source, namespace: scope_of(Home::of(self.planner)) });
+        let handle =
+            handle.cloned().unwrap_or_else(|| Err(Error::internal(format!("{name} is not pinned"))))?;
+        let Pinned { origin, found, .. } = &self.pinned[handle];
+        if let Some(stored) = origin.stored.as_ref().filter(|stored| !stored.is_temporary()) {
+            names::check(self.planner, &stored.catalog, &stored.namespace, Access::Write)?;
+        }
+        match (found, origin.parts.as_slice()) {
+            (Found::Table(table), [] | [Part::Version(AsOf::Branch(_))]) => Ok((handle, table.clone())),
+            (Found::View(view), _) => Err(names::not_a_table(view)),
+            _ => Err(names::read_only(name)),
+        }
+    }
+
+    pub fn pinned_table(&self, name: &sql::Name) -> Result<linn_lake::Table> {
+        self.target(name).map(|(_, table)| table)
     }
 
     /// For each scan, what the planner is told and what the tasks read.
@@ -168,20 +337,23 @@ impl<'a> Resolved<'a> {
     }
 
     async fn prune_one(&self, scan: &ScanRequest) -> Result<(ScanFacts, Source)> {
-        match self.pinned.get(scan.table.handle).map(|pinned| &pinned.found) {
+        let batch = match self.pinned.get(scan.table.handle).map(|pinned| &pinned.found) {
             Some(Found::Table(table)) => {
                 let pruned = table.prune(&scan.filters).await?;
-                Ok((pruned.facts.clone(), Source::Lake(Arc::new(pruned))))
+                return Ok((pruned.facts.clone(), Source::Lake(Arc::new(pruned))));
+            }
+            Some(Found::System(table, _)) if table.uses_filters() => {
+                table.rows(self.planner, &scan.filters).await?
             }
             Some(Found::System(table, made)) => {
-                let batch = made.get().cloned().map_or_else(|| table.rows(self.engine), Ok)?;
-                let rows = made.get_or_init(|| batch.clone()).num_rows() as u64;
-                Ok((
-                    ScanFacts { table_rows: rows, kept_rows: rows, ..Default::default() },
-                    Source::Rows(vec![batch]),
-                ))
+                made.get_or_try_init(|| table.rows(self.planner, &[])).await?.clone()
             }
-            Some(Found::View(_)) | None => Err(Error::internal(format!("{} is not pinned", scan.table.name))),
-        }
+            Some(Found::Metadata(batch)) => batch.clone(),
+            Some(Found::View(_)) | None => {
+                return Err(Error::internal(format!("{} is not pinned", scan.table.name)));
+            }
+        };
+        let rows = batch.num_rows() as u64;
+        Ok((ScanFacts { table_rows: rows, kept_rows: rows, ..Default::default() }, Source::Rows(vec![batch])))
     }
 }

@@ -1,18 +1,24 @@
-//! CREATE and ALTER: statements that change the catalog and no rows.
+//! CREATE and DROP, of namespaces, tables and views.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema};
+use datafusion::common::ScalarValue;
 use itertools::Itertools;
-use linn_common::{Error, PartitionField, Result, Transform, did_you_mean};
-use linn_lake::{
-    Alteration, COMMENT_KEY, IfExists, PartitionFieldRef, SortField, TableDefinition, ViewDefinition,
+use linn_common::{Error, ErrorKind, PartitionField, Result, did_you_mean};
+use linn_lake::{COMMENT_KEY, IfExists, Relation, TableDefinition, TableName, ViewDefinition, Write};
+use linn_planner::sql::{
+    ColumnDefinition, CreateTable, CreateView, Identifier, Name, PartitionTerm, Properties,
 };
-use linn_planner::sql::{CreateTable, CreateView, Identifier, Name, PartitionTerm, Properties, TableChange};
 
 use super::Job;
-use crate::names;
-use crate::planning::{load, wait};
+use crate::names::{self, Access, Home};
+use crate::planning::{Planner, wait};
+
+/// The table properties that say where files are written.
+const PATH_PROPERTIES: [&str; 4] =
+    ["write.data.path", "write.metadata.path", "write.folder-storage.path", "write.object-storage.path"];
 
 pub fn if_exists(if_not_exists: bool, or_replace: bool) -> IfExists {
     match (if_not_exists, or_replace) {
@@ -23,108 +29,163 @@ pub fn if_exists(if_not_exists: bool, or_replace: bool) -> IfExists {
 }
 
 pub async fn create_namespace(
-    job: &Job,
+    planner: &Planner,
     name: &Name,
     if_not_exists: bool,
-    properties: &Properties,
+    properties: Properties,
 ) -> Result<()> {
-    if let Some((key, _)) = properties.first() {
-        return Err(Error::unsupported(format!("a namespace cannot have properties, such as '{key}'")));
+    let (catalog, name) = names::split_namespace(planner, Home::of(planner), &name.0)?;
+    let name = names::folded(name);
+    names::check(planner, &catalog, &name, Access::Write)?;
+    // A catalog puts the namespace's tables under its `location`.
+    for (_, location) in properties.iter().filter(|(key, _)| key == "location") {
+        planner.engine.paths.for_writing(&planner.scope.principal, location)?;
     }
-    let name = names::folded(names::writable_namespace(name)?);
-    job.session.engine.warehouse.create_namespace(&name, if_not_exists).await
+    let properties = properties.into_iter().collect();
+    planner.engine.warehouse.create_namespace(&catalog, &name, &properties, if_not_exists).await
 }
 
-pub async fn create_table(job: &Job, create: &CreateTable) -> Result<()> {
-    let name = names::new_table(&create.name, &job.planner.scope.namespace)?;
-    let fields = create.columns.iter().map(|column| {
-        let mut field = Field::new(&column.name, column.data_type.clone(), column.nullable);
-        if let Some(comment) = &column.comment {
-            field.metadata_mut().insert(COMMENT_KEY.to_owned(), comment.clone());
+pub async fn drop_namespace(planner: &Planner, name: &Name, if_exists: bool, cascade: bool) -> Result<()> {
+    let (catalog, name) = names::split_namespace(planner, Home::of(planner), &name.0)?;
+    let name = match names::namespace(planner, &catalog, &name, Access::Write).await {
+        Err(error) if if_exists && error.kind == ErrorKind::UnknownObject => return Ok(()),
+        other => linn_lake::Name::quoted(other?),
+    };
+    planner.engine.warehouse.drop_namespace(&catalog, &name, if_exists, cascade).await
+}
+
+/// One without a query.
+pub async fn create_table(job: &Job, create: CreateTable) -> Result<()> {
+    let if_exists = if_exists(create.if_not_exists, create.or_replace);
+    let defining = job.plan(move |planner| {
+        let name = wait(new_name(planner, &create.name, create.temporary))?;
+        let mut definition =
+            table(planner, &name, &create, Schema::new(create.columns.iter().map(field).collect_vec()))?;
+        for (position, column) in create.columns.iter().enumerate() {
+            definition.defaults.extend(default(planner, column)?.map(|value| (position, value)));
         }
-        field
+        Ok((name, definition))
     });
-    let definition = table(create, Schema::new(fields.collect_vec()))?;
-    job.session
+    let (name, definition) = defining.await?;
+    job.planner.engine.warehouse.create_table(&name, &definition, if_exists).await
+}
+
+/// Starts a table with these columns, which appears when the write commits. `None` if IF NOT EXISTS finds it there.
+pub async fn begin_create(planner: &Planner, create: &CreateTable, schema: Schema) -> Result<Option<Write>> {
+    let name = new_name(planner, &create.name, create.temporary).await?;
+    let definition = table(planner, &name, create, schema)?;
+    planner
         .engine
         .warehouse
-        .create_table(&name, &definition, if_exists(create.if_not_exists, false))
+        .begin_create(&name, &definition, if_exists(create.if_not_exists, create.or_replace))
         .await
 }
 
-pub fn table(create: &CreateTable, schema: Schema) -> Result<TableDefinition> {
+async fn new_name(planner: &Planner, name: &Name, temporary: bool) -> Result<TableName> {
+    if temporary { names::new_temporary(planner, name) } else { names::new_table(planner, name).await }
+}
+
+fn table(
+    planner: &Planner,
+    name: &TableName,
+    create: &CreateTable,
+    schema: Schema,
+) -> Result<TableDefinition> {
     refuse_repeated_names(&schema)?;
+    check_paths(planner, name, &create.properties)?;
+    if let Some(location) = &create.location {
+        planner.engine.paths.for_writing(&planner.scope.principal, location)?;
+    }
     Ok(TableDefinition {
         partitioning: create.partitioning.iter().map(|term| partition_field(term, &schema)).try_collect()?,
         schema: Arc::new(schema),
+        defaults: BTreeMap::new(),
+        location: create.location.clone(),
         sort_order: Vec::new(),
         properties: create.properties.iter().cloned().collect(),
     })
 }
 
+/// To send a table's files elsewhere takes the right to write there.
+pub fn check_paths(planner: &Planner, table: &TableName, properties: &Properties) -> Result<()> {
+    for (key, path) in properties.iter().filter(|(key, _)| PATH_PROPERTIES.contains(&key.as_str())) {
+        if table.is_temporary() {
+            return Err(Error::invalid(format!("a temporary table cannot have the property '{key}'")));
+        }
+        planner.engine.paths.for_writing(&planner.scope.principal, path)?;
+    }
+    Ok(())
+}
+
+pub fn field(column: &ColumnDefinition) -> Field {
+    let mut field = Field::new(&column.name, column.data_type.clone(), column.nullable);
+    if let Some(comment) = &column.comment {
+        field.metadata_mut().insert(COMMENT_KEY.to_owned(), comment.clone());
+    }
+    field
+}
+
+/// Needs a planning thread. `DEFAULT NULL` is the same as none.
+pub fn default(planner: &Planner, column: &ColumnDefinition) -> Result<Option<ScalarValue>> {
+    let value =
+        column.default.as_ref().map(|default| planner.constant(default, Some(&column.data_type), &[]));
+    let value =
+        value.transpose().map_err(|error| error.context(format!("the DEFAULT of `{}`", column.name)))?;
+    Ok(value.filter(|value| !value.is_null()))
+}
+
+pub async fn drop_table(planner: &Planner, name: &Name, if_exists: bool, purge: bool) -> Result<()> {
+    let Some(name) = to_drop(planner, name, if_exists).await? else { return Ok(()) };
+    planner.engine.warehouse.drop_table(&name, if_exists, purge).await
+}
+
+pub async fn drop_view(planner: &Planner, name: &Name, if_exists: bool) -> Result<()> {
+    let Some(name) = to_drop(planner, name, if_exists).await? else { return Ok(()) };
+    planner.engine.warehouse.drop_view(&name, if_exists).await
+}
+
+/// `None` if IF EXISTS excuses a namespace that is not there.
+async fn to_drop(planner: &Planner, name: &Name, if_exists: bool) -> Result<Option<TableName>> {
+    match names::existing(planner, name).await {
+        Err(error) if if_exists && error.kind == ErrorKind::UnknownTable => Ok(None),
+        other => other.map(Some),
+    }
+}
+
 pub async fn create_view(job: &Job, create: CreateView) -> Result<()> {
-    let name = names::new_table(&create.name, &job.planner.scope.namespace)?;
+    let name = new_name(&job.planner, &create.name, create.temporary).await?;
     let (if_exists, own_name) = (if_exists(create.if_not_exists, create.or_replace), name.clone());
     let definition = job.plan(move |planner| {
         let resolved = planner.resolve(&create.query);
         let schema = renamed(planner.bind(&create.query, &resolved, None)?.output_schema(), &create.columns)?;
         refuse_repeated_names(&schema)?;
+        if let Some(temporary) = resolved.temporary().filter(|_| !create.temporary) {
+            return Err(Error::invalid(format!(
+                "a view that outlasts the session cannot read `{temporary}`; use CREATE TEMPORARY VIEW"
+            )));
+        }
         if create.or_replace
-            && wait(load(&planner.engine, &own_name)).is_ok_and(|old| resolved.reads(&old.name()))
+            && let Ok(Relation::View(old)) = wait(planner.engine.warehouse.load(&own_name))
+            && resolved.reads(&old.name)
         {
             return Err(Error::invalid(format!("cannot replace {own_name} with a view that reads it")));
         }
         Ok(ViewDefinition {
             sql: create.query.text().to_owned(),
             schema: Arc::new(schema),
+            default_catalog: planner.scope.catalog.clone(),
             default_namespace: planner.scope.namespace.clone(),
             properties: create.properties.into_iter().collect(),
         })
     });
-    job.session.engine.warehouse.create_view(&name, &definition.await?, if_exists).await
+    job.planner.engine.warehouse.create_view(&name, &definition.await?, if_exists).await
 }
 
-pub async fn alter_table(job: &Job, name: &Name, change: TableChange) -> Result<()> {
-    let warehouse = &job.session.engine.warehouse;
-    let table = warehouse.table(&names::writable_table(name, &job.planner.scope.namespace)?).await?;
-    let schema = table.schema();
-    let existing = |term: &PartitionTerm| match term.transform {
-        Transform::Identity => Ok(PartitionFieldRef::Named(names::stored(&term.column))),
-        _ => partition_field(term, schema).map(PartitionFieldRef::Field),
-    };
-    let alteration = match change {
-        TableChange::AddPartitionField(term) => {
-            Alteration::AddPartitionField { field: partition_field(&term, schema)?, name: None }
-        }
-        TableChange::DropPartitionField(term) => Alteration::DropPartitionField(existing(&term)?),
-        TableChange::ReplacePartitionField { old, new } => Alteration::ReplacePartitionField {
-            old: existing(&old)?,
-            new: partition_field(&new, schema)?,
-            name: None,
-        },
-        TableChange::WriteOrderedBy(terms) => {
-            let keys = terms.iter().map(|term| {
-                let (descending, nulls_first) = (term.descending, term.nulls_first);
-                Ok(SortField {
-                    column: column(&term.column, schema)?,
-                    transform: Transform::Identity,
-                    descending,
-                    nulls_first,
-                })
-            });
-            Alteration::WriteOrderedBy(keys.collect::<Result<_>>()?)
-        }
-        TableChange::SetProperties(properties) => Alteration::SetProperties(properties.into_iter().collect()),
-        TableChange::UnsetProperties { keys, if_exists } => Alteration::UnsetProperties { keys, if_exists },
-    };
-    warehouse.alter_table(&table, alteration).await
-}
-
-fn partition_field(term: &PartitionTerm, schema: &Schema) -> Result<PartitionField> {
+pub fn partition_field(term: &PartitionTerm, schema: &Schema) -> Result<PartitionField> {
     Ok(PartitionField { column: column(&term.column, schema)?, transform: term.transform })
 }
 
-fn column(name: &Identifier, schema: &Schema) -> Result<usize> {
+pub fn column(name: &Identifier, schema: &Schema) -> Result<usize> {
     let names = || schema.fields().iter().map(|field| field.name());
     name.position_in(names()).ok_or_else(|| {
         Error::unknown_column(format!(

@@ -6,19 +6,20 @@ use arrow::array::{ArrayRef, BooleanArray, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use itertools::Itertools;
 use linn_common::{Error, PartitionField, Result, did_you_mean};
-use linn_lake::{CATALOG, COMMENT_KEY, Name, RelationKind};
+use linn_lake::{COMMENT_KEY, DEFAULT_NAMESPACE, Name, Relation};
 use linn_planner::sql::{self, NamePattern, Show};
 
-use super::{Job, spelling};
-use crate::coordinator::Engine;
-use crate::planning::{Found, load};
+use super::{Job, TEMPORARY_CATALOG, spelling};
+use crate::listing::{self, Kind, Listed};
+use crate::names::{self, Access, Home, Object};
+use crate::planning::{Planner, wait};
 use crate::settings::{self, Setting};
-use crate::system::SystemTable;
-use crate::{names, system};
 
 pub fn schema(show: &Show) -> SchemaRef {
     let names: &[&str] = match show {
         Show::Columns(_) => return columns_schema(),
+        Show::Catalogs { .. } => &["catalog"],
+        Show::CurrentNamespace => &["catalog", "namespace"],
         Show::Namespaces { .. } => &["namespace"],
         Show::Tables { .. } | Show::Views { .. } => &["namespace", "name", "type"],
         Show::Create(_) => &["statement"],
@@ -35,59 +36,56 @@ pub fn columns_schema() -> SchemaRef {
     Arc::new(Schema::new(vec![text("name"), text("type"), nullable, text("partitioning"), text("comment")]))
 }
 
-pub async fn run(job: &Job, show: &Show) -> Result<RecordBatch> {
-    let (engine, scope) = (&*job.session.engine, &job.planner.scope);
-    let find = async |name: &sql::Name| load(engine, &names::table(name, &scope.namespace)?).await;
-    let wanted =
-        |like: &Option<NamePattern>, name: &str| like.as_ref().is_none_or(|pattern| pattern.matches(name));
-    let rows: Vec<Vec<String>> = match show {
-        Show::Namespaces { parent, like } => {
-            if let Some(parent) =
-                parent.as_ref().filter(|name| !matches!(&name.0[..], [one] if one.matches(CATALOG)))
-            {
-                return Err(names::unknown_catalog(parent));
-            }
-            namespaces(engine)
-                .await?
-                .into_iter()
-                .filter(|name| wanted(like, name))
-                .map(|name| vec![name])
-                .collect()
+/// DESCRIBE of a name, which may be that of a branch, a tag or a metadata table.
+pub async fn describe(job: &Job, name: sql::Name) -> Result<RecordBatch> {
+    job.plan(move |planner| match wait(names::find(planner, Home::of(planner), &name.0, Access::Read))? {
+        (Object::Stored(Relation::Table(table), _), parts) if parts.is_empty() => {
+            let definition = table.description()?.definition;
+            columns(&definition.schema, &definition.partitioning)
         }
+        (Object::Stored(Relation::View(view), _), parts) if parts.is_empty() => {
+            columns(&view.definition.schema, &[])
+        }
+        _ => columns(&planner.describe(&sql::parse_query(&format!("SELECT * FROM {name}"))?)?.0, &[]),
+    })
+    .await
+}
+
+pub async fn run(job: &Job, show: Show) -> Result<RecordBatch> {
+    let (planner, scope, schema) = (&job.planner, &job.planner.scope, schema(&show));
+    let find = async |name: &sql::Name| match names::find(planner, Home::of(planner), &name.0, Access::Read)
+        .await?
+    {
+        (Object::Stored(relation, stored), parts) if parts.is_empty() => {
+            Ok((relation, stored.is_temporary()))
+        }
+        _ => Err(Error::invalid(format!("no statement makes `{name}`, and it has no properties"))),
+    };
+    let matching = |names: Vec<String>, like: &Option<NamePattern>| -> Vec<Vec<String>> {
+        names.into_iter().filter(|name| is_wanted(like, name)).map(|name| vec![name]).collect()
+    };
+    let rows: Vec<Vec<String>> = match &show {
+        Show::Columns(name) => return describe(job, name.clone()).await,
+        Show::Catalogs { like } => matching(listing::catalogs(planner), like),
+        Show::CurrentNamespace => vec![vec![scope.catalog.clone(), scope.namespace.clone()]],
+        Show::Namespaces { parent, like } => matching(namespaces(planner, parent.as_ref()).await?, like),
         Show::Tables { namespace, like } | Show::Views { namespace, like } => {
-            let namespace =
-                namespace.as_ref().map_or(Ok(Name::quoted(&scope.namespace)), names::namespace)?;
-            let (namespace, relations) = list(engine, &namespace).await?;
             let only_views = matches!(show, Show::Views { .. });
-            (relations.into_iter())
-                .map(|(name, kind)| (name, matches!(kind, RelationKind::View)))
-                .filter(|(name, is_view)| wanted(like, name) && (*is_view || !only_views))
-                .map(|(name, is_view)| {
-                    vec![namespace.clone(), name, if is_view { "view" } else { "table" }.into()]
-                })
+            (relations(planner, namespace.as_ref()).await?.into_iter())
+                .filter(|(_, listed)| is_wanted(like, &listed.name) && (listed.kind.is_view() || !only_views))
+                .map(|(namespace, listed)| vec![namespace, listed.name, kind_name(listed.kind).into()])
                 .collect()
-        }
-        Show::Columns(name) => {
-            return match find(name).await? {
-                Found::Table(table) => {
-                    let definition = table.description()?.definition;
-                    columns(&definition.schema, &definition.partitioning)
-                }
-                other => columns(other.schema()?.as_ref(), &[]),
-            };
         }
         Show::Create(name) => vec![vec![match find(name).await? {
-            Found::Table(table) => spelling::create_table(name, &table.description()?.definition),
-            Found::View(view) => spelling::create_view(name, &view.definition),
-            Found::System(..) => {
-                return Err(Error::invalid(format!("no statement makes the system table {name}")));
+            (Relation::Table(table), temporary) => {
+                spelling::create_table(name, temporary, &table.description()?)?
             }
+            (Relation::View(view), temporary) => spelling::create_view(name, temporary, &view.definition),
         }]],
         Show::Properties { table, key } => {
-            let mut properties = match find(table).await? {
-                Found::Table(table) => table.description()?.definition.properties,
-                Found::View(view) => view.definition.properties.clone(),
-                Found::System(..) => Default::default(),
+            let mut properties = match find(table).await?.0 {
+                Relation::Table(table) => spelling::all_properties(&table.description()?),
+                Relation::View(view) => view.definition.properties.clone(),
             };
             if let Some(key) = key {
                 let hint = did_you_mean(key, properties.keys());
@@ -105,7 +103,6 @@ pub async fn run(job: &Job, show: &Show) -> Result<RecordBatch> {
             })
             .collect(),
     };
-    let schema = schema(show);
     let columns = (0..schema.fields().len()).map(|position| text(rows.iter().map(|row| row.get(position))));
     Ok(RecordBatch::try_new(Arc::clone(&schema), columns.collect())?)
 }
@@ -127,19 +124,58 @@ pub fn columns(schema: &Schema, partitioning: &[PartitionField]) -> Result<Recor
     Ok(RecordBatch::try_new(columns_schema(), columns)?)
 }
 
-/// Sorted, with `system` among them.
-pub async fn namespaces(engine: &Engine) -> Result<Vec<String>> {
-    let stored = engine.warehouse.namespaces().await?;
-    Ok(stored.into_iter().chain([system::NAMESPACE.to_owned()]).sorted().dedup().collect())
+fn is_wanted(like: &Option<NamePattern>, name: &str) -> bool {
+    like.as_ref().is_none_or(|pattern| pattern.matches(name))
 }
 
-/// A namespace's stored name, and its tables and views, sorted.
-pub async fn list(engine: &Engine, namespace: &Name) -> Result<(String, Vec<(String, RelationKind)>)> {
-    if names::means(namespace, system::NAMESPACE) {
-        let tables = SystemTable::ALL.map(|table| (table.name().to_owned(), RelationKind::Table));
-        return Ok((system::NAMESPACE.to_owned(), tables.into()));
+/// Those of the current catalog, of the catalog `parent`, or within the namespace `catalog.parent`.
+async fn namespaces(planner: &Planner, parent: Option<&sql::Name>) -> Result<Vec<String>> {
+    match parent.map_or(&[][..], |parent| &parent.0) {
+        [] => listing::namespaces(planner, &planner.scope.catalog).await,
+        [catalog] if catalog.matches(TEMPORARY_CATALOG) => {
+            listing::namespaces(planner, TEMPORARY_CATALOG).await
+        }
+        [catalog] => listing::namespaces(planner, &names::catalog(planner, &names::stored(catalog))?).await,
+        nested => {
+            let (catalog, parent) = names::split_namespace(planner, Home::of(planner), nested)?;
+            let prefix = names::namespace(planner, &catalog, &parent, Access::Read).await? + ".";
+            let mut all = listing::namespaces(planner, &catalog).await?;
+            all.retain(|name| name.starts_with(&prefix));
+            Ok(all)
+        }
     }
-    Ok((engine.warehouse.namespace(namespace).await?, engine.warehouse.list(namespace).await?))
+}
+
+/// Each with its namespace. Without a name, all that a short name can mean: the temporary ones too.
+async fn relations(planner: &Planner, name: Option<&sql::Name>) -> Result<Vec<(String, Listed)>> {
+    let temporary = async || -> Result<Vec<(String, Listed)>> {
+        let all = listing::relations(planner, TEMPORARY_CATALOG, DEFAULT_NAMESPACE).await?;
+        Ok(all.into_iter().map(|listed| (String::new(), listed)).collect())
+    };
+    let (catalog, namespace) = match name {
+        Some(sql::Name(parts)) if matches!(&parts[..], [first, last] if first.matches(TEMPORARY_CATALOG) && last.matches(DEFAULT_NAMESPACE)) =>
+        {
+            return temporary().await;
+        }
+        Some(name) => names::split_namespace(planner, Home::of(planner), &name.0)?,
+        None => (planner.scope.catalog.clone(), Name::quoted(&planner.scope.namespace)),
+    };
+    let namespace = names::namespace(planner, &catalog, &namespace, Access::Read).await?;
+    let stored = listing::relations(planner, &catalog, &namespace).await?;
+    let mut all: Vec<_> = stored.into_iter().map(|listed| (namespace.clone(), listed)).collect();
+    if name.is_none() {
+        all.extend(temporary().await?);
+    }
+    Ok(all)
+}
+
+fn kind_name(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Table | Kind::System => "table",
+        Kind::View => "view",
+        Kind::TemporaryTable => "temporary table",
+        Kind::TemporaryView => "temporary view",
+    }
 }
 
 fn text(values: impl Iterator<Item = Option<impl AsRef<str>>>) -> ArrayRef {

@@ -2,29 +2,32 @@
 
 use std::collections::BTreeMap;
 
-use arrow::datatypes::FieldRef;
+use arrow::datatypes::{DataType, FieldRef};
+use arrow::util::display::array_value_to_string;
+use datafusion::common::ScalarValue;
 use itertools::Itertools;
-use linn_lake::{COMMENT_KEY, SortField, TableDefinition, ViewDefinition};
+use linn_common::Result;
+use linn_lake::{COMMENT_KEY, SortField, TableDescription, ViewDefinition};
 use linn_planner::sql::{Identifier, Name, type_name};
 
-pub fn create_table(name: &Name, table: &TableDefinition) -> String {
+/// It leaves out the location, so that it can make a second table like the first.
+pub fn create_table(name: &Name, temporary: bool, description: &TableDescription) -> Result<String> {
+    let table = &description.definition;
     let column = |position: usize| table.schema.fields().get(position).map(quoted).unwrap_or_default();
-    let columns = table.schema.fields().iter().map(|field| {
-        let required = if field.is_nullable() { "" } else { " NOT NULL" };
-        let comment = field.metadata().get(COMMENT_KEY).map(|text| format!(" COMMENT {}", literal(text)));
-        format!(
-            "  {} {}{required}{}",
-            quoted(field),
-            type_name(field.data_type()),
-            comment.unwrap_or_default()
-        )
-    });
-    let mut text = format!("CREATE TABLE {name} (\n{}\n)\nUSING iceberg", columns.format(",\n"));
+    let mut columns = Vec::new();
+    for (position, field) in table.schema.fields().iter().enumerate() {
+        let mut words = vec![quoted(field), type_name(field.data_type())];
+        words.extend((!field.is_nullable()).then(|| "NOT NULL".into()));
+        words.extend(table.defaults.get(&position).map(value).transpose()?.map(|value| format!("DEFAULT {value}")));
+        words.extend(field.metadata().get(COMMENT_KEY).map(|text| format!("COMMENT {}", literal(text))));
+        columns.push(words.join(" "));
+    }
+    let mut text = format!("{} TABLE {name} (\n  {}\n)\nUSING iceberg", create(temporary), columns.join(",\n  "));
     if !table.partitioning.is_empty() {
         let terms = table.partitioning.iter().map(|field| field.transform.to_sql(column(field.column)));
         text += &format!("\nPARTITIONED BY ({})", terms.format(", "));
     }
-    text += &properties(&table.properties);
+    text += &properties(&all_properties(description));
     if !table.sort_order.is_empty() {
         let key = |key: &SortField| {
             let (direction, nulls) =
@@ -36,12 +39,39 @@ pub fn create_table(name: &Name, table: &TableDefinition) -> String {
             table.sort_order.iter().map(key).format(", ")
         );
     }
-    text
+    Ok(text)
 }
 
-pub fn create_view(name: &Name, view: &ViewDefinition) -> String {
+/// With the format's version, unless it is that of a new table.
+pub fn all_properties(table: &TableDescription) -> BTreeMap<String, String> {
+    let version = table.format_version.filter(|version| *version != 2);
+    let mut properties = table.definition.properties.clone();
+    properties.extend(version.map(|version| ("format-version".into(), version.to_string())));
+    properties
+}
+
+/// A literal that a column of the value's type stores as that value.
+pub fn value(value: &ScalarValue) -> Result<String> {
+    let text = array_value_to_string(&value.to_array()?, 0)?;
+    Ok(match value.data_type() {
+        _ if value.is_null() => "NULL".into(),
+        DataType::Boolean => text,
+        // NaN and the infinities are words.
+        number if number.is_numeric() && text.ends_with(|last: char| last.is_ascii_digit()) => text,
+        DataType::Binary | DataType::LargeBinary | DataType::BinaryView | DataType::FixedSizeBinary(_) => {
+            format!("X'{text}'")
+        }
+        _ => literal(&text),
+    })
+}
+
+fn create(temporary: bool) -> &'static str {
+    if temporary { "CREATE TEMPORARY" } else { "CREATE" }
+}
+
+pub fn create_view(name: &Name, temporary: bool, view: &ViewDefinition) -> String {
     let columns = view.schema.fields().iter().map(quoted).format(", ");
-    format!("CREATE VIEW {name} ({columns}){}\nAS {}", properties(&view.properties), view.sql)
+    format!("{} VIEW {name} ({columns}){}\nAS {}", create(temporary), properties(&view.properties), view.sql)
 }
 
 fn properties(properties: &BTreeMap<String, String>) -> String {

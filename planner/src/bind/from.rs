@@ -8,7 +8,7 @@ use linn_common::{Error, ErrorKind, Result, did_you_mean};
 
 use super::binder::{Binder, Bound, Origin, counted, refuse_any, unsupported};
 use super::cast::{engine_type, plain_cast};
-use super::scope::Scope;
+use super::scope::{Reach, Scope, ScopeColumn};
 use super::{Reference, Relation, View};
 use crate::algebra::{ColumnId, Rel, Scan, SortKey, Table};
 use crate::sql::{Name, Source};
@@ -88,7 +88,6 @@ impl<'a> Binder<'a> {
                 index_hints,
             } => {
                 refuse_any(&[
-                    (version.is_some(), "time travel"),
                     (sample.is_some(), "TABLESAMPLE"),
                     (!partitions.is_empty(), "PARTITION after a table's name"),
                     (!with_hints.is_empty() || !index_hints.is_empty(), "a hint after a table's name"),
@@ -96,7 +95,7 @@ impl<'a> Binder<'a> {
                     (args.as_ref().is_some_and(|args| args.settings.is_some()), "SETTINGS"),
                 ])?;
                 let arguments = args.as_ref().map(|args| args.args.as_slice());
-                match Source::of(name, arguments)? {
+                match Source::of(name, arguments, version.as_ref())? {
                     Some(_) if *with_ordinality => Err(unsupported("WITH ORDINALITY on a table")),
                     Some(source) => self.source(source, alias.as_ref()),
                     None => self.table_function(
@@ -140,8 +139,8 @@ impl<'a> Binder<'a> {
         self.count_relations(1)?;
         let mut own_name: Vec<Arc<str>> = Vec::new();
         let mut short_name = None;
-        if let Source::Named(Name(parts)) = &source {
-            if let [name] = parts.as_slice() {
+        if let Some(Name(parts)) = source.name() {
+            if let (Source::Named(_), [name]) = (&source, parts.as_slice()) {
                 if let Some(bound) = self.read_cte(name)? {
                     return named(bound, vec![name.text.as_str().into()], alias);
                 }
@@ -162,19 +161,28 @@ impl<'a> Binder<'a> {
                     _ => error,
                 }
             })?;
-        let (bound, full_name) = match relation {
-            Relation::Table(table) => (self.scan(table)?, &table.name),
-            Relation::View(view) => (self.view(view)?, &view.name),
+        let (bound, metadata, full_name) = match relation {
+            Relation::Table(table) => {
+                let mut bound = self.scan(table)?;
+                let metadata = bound.columns.split_off(table.width);
+                (bound, metadata, &table.name)
+            }
+            Relation::View(view) => (self.view(view)?, Vec::new(), &view.name),
         };
         // A column may be qualified by the catalog and the namespace that FROM leaves out.
         if !own_name.is_empty() {
             let implied = full_name.split('.').count().min(3).saturating_sub(own_name.len());
             own_name.splice(..0, full_name.split('.').take(implied).map(Arc::from));
         }
-        named(bound, own_name, alias)
+        let mut input = named(bound, own_name, alias)?;
+        if let Some(relation) = input.scope.0.first().map(|column| Arc::clone(&column.relation)) {
+            let hidden = Scope::new(relation, metadata).0.into_iter();
+            input.scope.0.extend(hidden.map(|column| ScopeColumn { reach: Reach::Synonym, ..column }));
+        }
+        Ok(input)
     }
 
-    fn scan(&mut self, table: &Arc<Table>) -> Result<Bound> {
+    pub fn scan(&mut self, table: &Arc<Table>) -> Result<Bound> {
         let fields = table.schema.fields();
         self.count_terms(fields.len())?;
         let mut columns: Vec<(ColumnId, Arc<str>)> = Vec::with_capacity(fields.len());

@@ -34,7 +34,7 @@ pub struct View {
 }
 
 /// A query's references, those of its views included, and what each turned out to be. Works on any thread.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Relations {
     pub(super) namespace: Vec<String>,
     seen: HashSet<Reference>,

@@ -25,6 +25,7 @@ pub(crate) const SUBQUERIES: Limit = Limit { most: 256, what: "subqueries in the
 pub(crate) const WINDOWS: Limit = Limit { most: 256, what: "windows in one SELECT" };
 pub(crate) const CTES: Limit = Limit { most: 1_000, what: "WITH queries" };
 pub(crate) const COLUMNS: Limit = Limit { most: 10_000, what: "columns in one SELECT" };
+pub(crate) const PARAMETERS: Limit = Limit { most: 65_535, what: "parameters" };
 pub(crate) const GROUPING_SETS: Limit = Limit { most: 4_096, what: "grouping sets" };
 pub(crate) const RELATIONS: Limit =
     Limit { most: 10_000, what: "tables and SELECTs once its views and WITH queries are written out" };

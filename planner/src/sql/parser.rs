@@ -1,56 +1,33 @@
 //! Reads tokens, tells statements apart by their first words, and turns mistakes into errors with a position.
 
-use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::parser::{Parser as SqlParser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer, Whitespace};
+use datafusion::sql::sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan};
 use linn_common::{Error, Result, did_you_mean};
 
-use super::dialect::{LinnDialect, mark_lists};
-use super::{Identifier, Name, ParsedQuery, Statement, limits, point_at, refusals};
+use super::dialect::LinnDialect;
+use super::query::writes;
+use super::tokens::{is_word, lower_first, spelled, tokenize};
+use super::{Constant, Identifier, Name, ParsedQuery, Statement, limits, point_at, refusals};
 
 pub(super) struct Parser<'a> {
     text: &'a str,
     /// Without space and comments, except for hints. `inner` holds the same.
     tokens: &'a [TokenWithSpan],
     inner: SqlParser<'static>,
+    pub parameter_count: usize,
 }
 
 const QUERY_WORDS: [&str; 4] = ["SELECT", "WITH", "VALUES", "FROM"];
-const STATEMENT_WORDS: [&str; 14] = [
+const STATEMENT_WORDS: [&str; 21] = [
     "SELECT", "WITH", "VALUES", "INSERT", "CREATE", "DROP", "ALTER", "EXPLAIN", "ANALYZE", "DESCRIBE",
-    "SHOW", "SET", "RESET", "USE",
+    "SHOW", "SET", "RESET", "USE", "UPDATE", "DELETE", "MERGE", "TRUNCATE", "COPY", "CALL", "KILL",
 ];
 
 fn sql_parser(tokens: &[TokenWithSpan]) -> SqlParser<'static> {
     SqlParser::new(&LinnDialect)
         .with_recursion_limit(limits::RECURSION.most)
         .with_tokens_with_locations(tokens.to_vec())
-}
-
-fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
-    limits::TEXT.check(text.len())?;
-    let mut tokens = Tokenizer::new(&LinnDialect, text).tokenize_with_location().map_err(|error| {
-        let message = format!("syntax error: {}", lower_first(&error.message));
-        point_at(Error::syntax(message), text, Span::new(error.location, error.location))
-    })?;
-    let mut follows_select = false;
-    tokens.retain(|token| match &token.token {
-        Token::Whitespace(Whitespace::MultiLineComment(comment)) => {
-            follows_select && comment.starts_with('+')
-        }
-        Token::Whitespace(_) => false,
-        other => {
-            follows_select = matches!(other, Token::Word(word) if word.keyword == Keyword::SELECT);
-            true
-        }
-    });
-    limits::check_tokens(&tokens)?;
-    Ok(mark_lists(tokens))
-}
-
-fn lower_first(message: &str) -> String {
-    let mut letters = message.chars();
-    letters.next().into_iter().flat_map(char::to_lowercase).chain(letters).collect()
 }
 
 /// The message without the position that `sqlparser` appends to it, and that position.
@@ -62,15 +39,11 @@ fn split_position(message: &str) -> (&str, Option<Location>) {
     position.unwrap_or((message, None))
 }
 
-pub(super) fn is_word(token: &Token, wanted: &str) -> bool {
-    matches!(token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(wanted))
-}
-
 impl Parser<'_> {
     /// Runs `rule`, which must use up the text.
     pub fn parse_all<T>(text: &str, rule: impl FnOnce(&mut Parser<'_>) -> Result<T>) -> Result<T> {
-        let tokens = tokenize(text)?;
-        let mut parser = Parser { text, tokens: &tokens, inner: sql_parser(&tokens) };
+        let (tokens, parameter_count) = tokenize(text)?;
+        let mut parser = Parser { text, tokens: &tokens, inner: sql_parser(&tokens), parameter_count };
         let parsed = rule(&mut parser)?;
         let mut ended = false;
         while parser.symbol(&Token::SemiColon) {
@@ -84,13 +57,32 @@ impl Parser<'_> {
     }
 
     pub fn statement(&mut self) -> Result<Statement> {
+        let statement = self.any_statement()?;
+        let parameter = self.tokens.iter().position(|token| matches!(token.token, Token::Placeholder(_)));
+        match parameter {
+            Some(at) if statement.parameter_count() == 0 || matches!(statement, Statement::CreateView(_)) => {
+                Err(self.at_token(at, Error::invalid("a definition cannot hold a parameter")))
+            }
+            _ => Ok(statement),
+        }
+    }
+
+    fn any_statement(&mut self) -> Result<Statement> {
         self.refuse(refusals::STATEMENTS)?;
-        if self.at_query() {
-            self.query().map(Statement::Query)
+        if self.at_query() || ["UPDATE", "DELETE", "MERGE"].iter().any(|word| self.at(word)) {
+            self.query_or_write()
+        } else if self.at("TRUNCATE") {
+            self.truncate()
+        } else if self.at("COPY") {
+            self.copy()
+        } else if self.words("CALL") {
+            self.call()
+        } else if self.words("KILL") {
+            self.kill()
         } else if self.words("EXPLAIN") {
             self.explain()
         } else if self.words("INSERT") {
-            self.insert()
+            self.insert(None)
         } else if self.words("CREATE") {
             self.create()
         } else if self.words("DROP") {
@@ -133,15 +125,15 @@ impl Parser<'_> {
         }
         self.refuse(refusals::EXPLAIN_OPTIONS)?;
         let refusal =
-            self.here(Error::unsupported("EXPLAIN takes a query, an INSERT or a CREATE TABLE ... AS"));
+            self.here(Error::unsupported("EXPLAIN takes a query, or a statement that writes rows"));
         if self.at("EXPLAIN") {
             return Err(refusal);
         }
-        let statement = self.statement()?;
-        match &statement {
-            Statement::Query(_) | Statement::Insert { .. } => {}
-            Statement::CreateTable(table) if table.query.is_some() => {}
-            _ => return Err(refusal),
+        let statement = self.any_statement()?;
+        if statement.query().is_none()
+            || matches!(statement, Statement::CreateView(_) | Statement::DescribeQuery(_))
+        {
+            return Err(refusal);
         }
         Ok(Statement::Explain { analyze, memo, statement: Box::new(statement) })
     }
@@ -151,13 +143,54 @@ impl Parser<'_> {
         first.is_some_and(|first| QUERY_WORDS.iter().any(|word| is_word(&first.token, word)))
     }
 
+    /// A query that only reads.
     pub fn query(&mut self) -> Result<ParsedQuery> {
+        let start = self.index();
+        let tree = self.reading_tree()?;
+        self.parsed(tree, start)
+    }
+
+    pub fn reading_tree(&mut self) -> Result<ast::Query> {
+        let start = self.index();
+        let tree = self.tree()?;
+        if writes(&tree) {
+            return Err(self.at_token(start, Error::syntax("syntax error: expected a query, found a write")));
+        }
+        Ok(tree)
+    }
+
+    /// A query, an UPDATE, a DELETE or a MERGE.
+    pub fn tree(&mut self) -> Result<ast::Query> {
         if let Some((error, span)) = refusals::in_query(self.rest()) {
             return Err(point_at(error, self.text, span));
         }
-        let start = self.index();
-        let tree = self.inner.parse_query().map_err(|error| self.explain_error(self.innermost(error)))?;
-        ParsedQuery::new(*tree, self.text, &self.tokens[start..self.index()])
+        self.inner.parse_query().map(|tree| *tree).map_err(|error| self.explain_error(self.innermost(error)))
+    }
+
+    /// The tree of a statement that is short for another: `words`, which are put at `start`, and then `rest`.
+    pub fn tree_of(&self, words: &str, start: usize, rest: &[TokenWithSpan]) -> Result<ast::Query> {
+        let tokens = [&spelled(words, self.span_at(start)), rest].concat();
+        let mut parser = sql_parser(&tokens);
+        let tree = parser.parse_query().and_then(|tree| parser.expect_token(&Token::EOF).map(|_| *tree));
+        tree.map_err(|error| self.explain_error(error))
+    }
+
+    /// `tree` stands for the tokens from `start` up to here.
+    pub fn parsed(&self, tree: ast::Query, start: usize) -> Result<ParsedQuery> {
+        ParsedQuery::new(tree, self.text, self.since(start), self.parameter_count)
+    }
+
+    pub fn since(&self, start: usize) -> &[TokenWithSpan] {
+        &self.tokens[start..self.index()]
+    }
+
+    pub fn expression(&mut self) -> Result<ast::Expr> {
+        self.borrow_rule(|parser| parser.parse_expr())
+    }
+
+    pub fn constant(&mut self) -> Result<Constant> {
+        let (at, tree) = (self.index(), self.expression()?);
+        Constant::new(tree).map_err(|error| self.at_token(at, error))
     }
 
     /// When a subquery in FROM does not parse, `sqlparser` tries it as a join and reports that failure instead,
@@ -231,6 +264,11 @@ impl Parser<'_> {
 
     pub fn advance(&mut self) {
         self.inner.advance_token();
+    }
+
+    /// Whether a bracket follows the next token.
+    pub fn at_call(&self) -> bool {
+        self.rest().get(1).is_some_and(|second| second.token == Token::LParen)
     }
 
     pub fn at_end(&self) -> bool {

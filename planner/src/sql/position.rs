@@ -3,14 +3,13 @@
 use datafusion::sql::sqlparser::tokenizer::{Location, Span};
 use linn_common::Error;
 
-/// Adds the line, the column and the marked text to an error. An empty span adds nothing.
+/// Adds the line, the column and the marked text to an error. An empty span or text adds nothing.
 pub(crate) fn point_at(error: Error, text: &str, span: Span) -> Error {
     /// Characters shown on each side of the start of the span.
     const REACH: usize = 60;
     let Location { line, column } = span.start;
-    let Some(source) = (line as usize).checked_sub(1).and_then(|index| text.split('\n').nth(index)) else {
-        return error;
-    };
+    let source = (line as usize).checked_sub(1).and_then(|index| text.split('\n').nth(index));
+    let Some(source) = source.filter(|_| !text.is_empty()) else { return error };
     let start = (column as usize).saturating_sub(1);
     let skipped = start.saturating_sub(REACH);
     let mut rest = source.trim_end().chars().skip(skipped).map(|c| if c.is_control() { ' ' } else { c });

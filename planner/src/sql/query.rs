@@ -5,17 +5,21 @@ use std::fmt;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use datafusion::common::ScalarValue;
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, VisitMut, VisitorMut};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use linn_common::{Error, Result, Sendable};
 
 use super::position::Cursor;
-use super::{Identifier, Name, limits, types};
+use super::{Name, Source, limits, types};
 
-/// A query that is within the limits. Cheap to clone.
+/// A query, or an UPDATE, DELETE or MERGE, that is within the limits. Cheap to clone.
 #[derive(Clone)]
-pub struct ParsedQuery(Arc<Sendable<Parts>>);
+pub struct ParsedQuery {
+    parts: Arc<Sendable<Parts>>,
+    values: Arc<[ScalarValue]>,
+}
 
 struct Parts {
     tree: ast::Query,
@@ -24,47 +28,18 @@ struct Parts {
     range: std::ops::Range<usize>,
     normalized: String,
     sources: Vec<Source>,
-}
-
-/// Something that a query reads.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Source {
-    /// A table or a view.
-    Named(Name),
-    /// `FROM 'data/*.parquet'`.
-    Files(String),
-    /// `iceberg_scan('path')`.
-    Iceberg(String),
-}
-
-impl Source {
-    /// What `FROM name(arguments)` reads. `None` if it is any other function.
-    pub(crate) fn of(name: &ast::ObjectName, arguments: Option<&[ast::FunctionArg]>) -> Result<Option<Self>> {
-        let only_part = if let [part] = name.0.as_slice() { part.as_ident() } else { None };
-        match (only_part, arguments) {
-            (Some(path), None) if path.quote_style == Some('\'') => Ok(Some(Self::Files(path.value.clone()))),
-            (_, None) => Ok(Some(Self::Named(Name::try_from(name)?))),
-            (Some(function), Some(arguments)) if Identifier::from(function).matches("iceberg_scan") => {
-                if let [ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(ast::Expr::Value(path)))] =
-                    arguments
-                    && let ast::Value::SingleQuotedString(path) = &path.value
-                {
-                    return Ok(Some(Self::Iceberg(path.clone())));
-                }
-                Err(Error::invalid("iceberg_scan takes one argument: a path in single quotes"))
-            }
-            _ => Ok(None),
-        }
-    }
+    parameter_count: usize,
 }
 
 impl ParsedQuery {
-    /// `tokens` are those that `tree` was parsed from.
-    pub(super) fn new(mut tree: ast::Query, statement: &str, tokens: &[TokenWithSpan]) -> Result<Self> {
-        let mut inspector = Inspector::default();
-        if let ControlFlow::Break(error) = tree.visit(&mut inspector) {
-            return Err(error);
-        }
+    /// `tokens` are the part of `statement` that `tree` stands for.
+    pub(super) fn new(
+        mut tree: ast::Query,
+        statement: &str,
+        tokens: &[TokenWithSpan],
+        parameter_count: usize,
+    ) -> Result<Self> {
+        let sources = inspect(&mut tree)?;
         let mut cursor = Cursor::new(statement);
         let start = tokens.first().map_or(0, |token| cursor.seek(token.span.start));
         let mut end = start;
@@ -85,31 +60,46 @@ impl ParsedQuery {
             }
             is_name = keyword == Keyword::AS || token.token == Token::Period;
         }
-        let (statement, sources) = (statement.to_owned(), inspector.sources);
-        Ok(Self(Arc::new(Sendable::new(Parts { tree, statement, range: start..end, normalized, sources }))))
+        let (statement, range) = (statement.to_owned(), start..end);
+        let parts = Parts { tree, statement, range, normalized, sources, parameter_count };
+        Ok(Self { parts: Arc::new(Sendable::new(parts)), values: Arc::default() })
+    }
+
+    /// That of the whole statement. In the tree, each parameter is written `$n`.
+    pub fn parameter_count(&self) -> usize {
+        self.parts.parameter_count
+    }
+
+    /// Those of the parameters, or none until they are given.
+    pub fn values(&self) -> &[ScalarValue] {
+        &self.values
+    }
+
+    pub fn with_values(&self, values: Arc<[ScalarValue]>) -> Self {
+        Self { parts: Arc::clone(&self.parts), values }
     }
 
     /// The query as written, without the statement around it.
     pub fn text(&self) -> &str {
-        &self.0.statement[self.0.range.clone()]
+        &self.parts.statement[self.parts.range.clone()]
     }
 
     /// The text without comments and spare space, but with its hints. Queries with the same normalized text
     /// bind alike, down to the names of their columns.
     pub fn normalized(&self) -> &str {
-        &self.0.normalized
+        &self.parts.normalized
     }
 
     pub(crate) fn tree(&self) -> &ast::Query {
-        &self.0.tree
+        &self.parts.tree
     }
 
     pub(crate) fn statement_text(&self) -> &str {
-        &self.0.statement
+        &self.parts.statement
     }
 
     pub(crate) fn sources(&self) -> &[Source] {
-        &self.0.sources
+        &self.parts.sources
     }
 }
 
@@ -138,6 +128,14 @@ impl PartialEq for ParsedQuery {
 }
 
 /// Balances chains of AND and OR, checks the depth that is left, and lists the sources.
+pub(super) fn inspect(tree: &mut impl VisitMut) -> Result<Vec<Source>> {
+    let mut inspector = Inspector::default();
+    match tree.visit(&mut inspector) {
+        ControlFlow::Break(error) => Err(error),
+        ControlFlow::Continue(()) => Ok(inspector.sources),
+    }
+}
+
 #[derive(Default)]
 struct Inspector {
     /// For each enclosing expression, the operator of the chain that it is part of.
@@ -161,6 +159,11 @@ impl Inspector {
     }
 }
 
+pub(super) fn writes(query: &ast::Query) -> bool {
+    use ast::SetExpr::{Delete, Insert, Merge, Update};
+    matches!(*query.body, Insert(_) | Update(_) | Delete(_) | Merge(_))
+}
+
 fn flow(result: Result<()>) -> ControlFlow<Error> {
     result.map_or_else(ControlFlow::Break, ControlFlow::Continue)
 }
@@ -169,6 +172,10 @@ impl VisitorMut for Inspector {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
+        let is_nested = !(self.queries.is_empty() && self.expressions.is_empty());
+        if is_nested && writes(query) {
+            return ControlFlow::Break(Error::unsupported("a write inside a query is not supported"));
+        }
         let ctes = query.with.iter().flat_map(|with| &with.cte_tables);
         let names: Vec<_> = ctes.map(|cte| cte.alias.name.value.clone()).collect();
         flow(limits::CTES.check(names.len()))?;
@@ -188,20 +195,28 @@ impl VisitorMut for Inspector {
 
     fn pre_visit_table_factor(&mut self, factor: &mut ast::TableFactor) -> ControlFlow<Error> {
         match factor {
-            ast::TableFactor::Table { name, args, .. } => {
-                if let Ok(Some(source)) = Source::of(name, args.as_ref().map(|args| args.args.as_slice()))
+            ast::TableFactor::Pivot { .. } => {
+                ControlFlow::Break(Error::unsupported("PIVOT is not supported"))
+            }
+            ast::TableFactor::Unpivot { .. } => {
+                ControlFlow::Break(Error::unsupported("UNPIVOT is not supported"))
+            }
+            _ => ControlFlow::Continue(()),
+        }
+    }
+
+    // By now the expression after AS OF has the form in which the binder will see it.
+    fn post_visit_table_factor(&mut self, factor: &mut ast::TableFactor) -> ControlFlow<Error> {
+        match factor {
+            ast::TableFactor::Table { name, args, version, .. } => {
+                let arguments = args.as_ref().map(|args| args.args.as_slice());
+                if let Ok(Some(source)) = Source::of(name, arguments, version.as_ref())
                     && !self.names_a_cte(&source)
                     && self.seen.insert(source.clone())
                 {
                     self.sources.push(source);
                 }
                 flow(limits::RELATIONS.check(self.sources.len()))
-            }
-            ast::TableFactor::Pivot { .. } => {
-                ControlFlow::Break(Error::unsupported("PIVOT is not supported"))
-            }
-            ast::TableFactor::Unpivot { .. } => {
-                ControlFlow::Break(Error::unsupported("UNPIVOT is not supported"))
             }
             _ => ControlFlow::Continue(()),
         }
@@ -216,6 +231,12 @@ impl VisitorMut for Inspector {
             | ast::Expr::TypedString(ast::TypedString { data_type, .. }) => {
                 flow(types::arrow_type(data_type).map(drop))?;
                 None
+            }
+            ast::Expr::Value(value)
+                if let ast::Value::Placeholder(name) = &value.value
+                    && super::parameter_position(name).is_none() =>
+            {
+                return ControlFlow::Break(super::tokens::named_parameter(name));
             }
             _ => None,
         };

@@ -3,7 +3,7 @@
 use datafusion::sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 use linn_common::Error;
 
-use super::parser::is_word;
+use super::tokens::is_word;
 
 #[derive(Clone, Copy)]
 pub(super) struct Phrases {
@@ -19,50 +19,36 @@ macro_rules! phrases {
 }
 
 phrases! {
-    STATEMENTS after "": "MERGE" "UPDATE" "DELETE" "UPSERT" "TRUNCATE" "INSERT OVERWRITE" "INSERT OR REPLACE"
-        "INSERT OR IGNORE" "REPLACE" "COPY" "CALL" "BEGIN" "START TRANSACTION" "COMMIT" "ROLLBACK" "SAVEPOINT"
+    STATEMENTS after "": "UPSERT" "INSERT OR REPLACE" "INSERT OR IGNORE" "INSERT OVERWRITE DIRECTORY"
+        "INSERT OVERWRITE LOCAL DIRECTORY" "REPLACE" "BEGIN" "START TRANSACTION" "COMMIT" "ROLLBACK" "SAVEPOINT"
         "PREPARE" "EXECUTE" "DEALLOCATE" "GRANT" "REVOKE" "COMMENT ON" "RESTORE" "VACUUM" "OPTIMIZE" "REFRESH"
-        "CACHE" "UNCACHE" "MSCK" "KILL" "CANCEL" "ALTER VIEW" "ALTER NAMESPACE" "ALTER SCHEMA" "ALTER DATABASE"
-        "SET TRANSACTION" "SET LOCAL" "SHOW PARTITIONS" "SHOW FUNCTIONS" "SHOW CATALOGS";
+        "CACHE" "UNCACHE" "MSCK" "CANCEL" "ALTER VIEW" "ALTER NAMESPACE" "ALTER SCHEMA" "ALTER DATABASE"
+        "SET TRANSACTION" "SET LOCAL" "SHOW PARTITIONS" "SHOW FUNCTIONS";
     EXPLAIN_OPTIONS after "EXPLAIN ": "VERBOSE" "EXTENDED" "FORMATTED" "FORMAT" "COST" "CODEGEN";
-    CREATE after "CREATE ": "OR REPLACE TABLE" "OR REPLACE TEMPORARY" "OR REPLACE TEMP" "TEMPORARY TABLE"
-        "TEMPORARY VIEW" "TEMP TABLE" "TEMP VIEW" "GLOBAL TEMPORARY" "EXTERNAL TABLE" "MATERIALIZED VIEW" "INDEX"
-        "UNIQUE INDEX" "FUNCTION" "CATALOG" "SEQUENCE" "USER" "ROLE";
+    CREATE after "CREATE ": "GLOBAL TEMPORARY" "EXTERNAL TABLE" "MATERIALIZED VIEW" "INDEX" "UNIQUE INDEX" "FUNCTION"
+        "CATALOG" "SEQUENCE" "USER" "ROLE";
     DROP after "DROP ": "TEMPORARY" "MATERIALIZED VIEW" "INDEX" "FUNCTION" "CATALOG" "SEQUENCE" "USER" "ROLE";
     TABLE_CONSTRAINTS after "": "PRIMARY KEY" "FOREIGN KEY" "CONSTRAINT";
-    COLUMN_OPTIONS after "": "PRIMARY KEY" "UNIQUE" "DEFAULT" "CHECK" "REFERENCES" "CONSTRAINT" "GENERATED" "COLLATE";
-    TABLE_OPTIONS after "CREATE TABLE ... ": "LOCATION" "STORED AS" "CLUSTERED BY" "CLUSTER BY" "OPTIONS" "ROW FORMAT"
+    COLUMN_OPTIONS after "": "PRIMARY KEY" "UNIQUE" "CHECK" "REFERENCES" "CONSTRAINT" "GENERATED" "COLLATE";
+    TABLE_OPTIONS after "CREATE TABLE ... ": "STORED AS" "CLUSTERED BY" "CLUSTER BY" "OPTIONS" "ROW FORMAT"
         "LIKE";
     NAMESPACE_OPTIONS after "CREATE NAMESPACE ... ": "LOCATION";
-    BEFORE_ROWS after "INSERT ... ": "PARTITION" "BY NAME" "DEFAULT VALUES" "REPLACE WHERE";
+    BEFORE_ROWS after "INSERT ... ": "BY NAME" "DEFAULT VALUES" "REPLACE WHERE";
     AFTER_ROWS after "INSERT ... ": "ON CONFLICT" "ON DUPLICATE KEY" "RETURNING";
-    TABLE_CHANGES after "ALTER TABLE ... ": "ADD COLUMN" "ADD COLUMNS" "ADD PRIMARY KEY" "ADD CONSTRAINT" "ADD"
-        "DROP COLUMN" "DROP COLUMNS" "DROP TAG" "DROP BRANCH" "DROP" "RENAME COLUMN" "RENAME TO" "RENAME"
-        "ALTER COLUMN" "ALTER" "CHANGE" "CREATE TAG" "CREATE BRANCH" "CREATE OR REPLACE" "REPLACE TAG"
-        "REPLACE BRANCH" "SET LOCATION" "SET IDENTIFIER FIELDS" "WRITE DISTRIBUTED BY" "WRITE LOCALLY ORDERED BY";
+    TRUNCATE_OPTIONS after "TRUNCATE ... ": "PARTITION" "CASCADE" "RESTART IDENTITY";
+    TABLE_CHANGES after "ALTER TABLE ... ": "ADD PRIMARY KEY" "ADD FOREIGN KEY" "ADD CONSTRAINT" "ADD PARTITION"
+        "DROP PRIMARY KEY" "DROP CONSTRAINT" "DROP PARTITION" "DROP IDENTIFIER FIELDS" "REPLACE COLUMNS" "SET LOCATION"
+        "SET IDENTIFIER FIELDS" "WRITE DISTRIBUTED BY" "WRITE LOCALLY ORDERED BY";
     ANALYZE_OPTIONS after "ANALYZE TABLE ... ": "PARTITION" "NOSCAN" "FOR COLUMNS";
     DESCRIBE_OPTIONS after "DESCRIBE ": "EXTENDED" "FORMATTED" "HISTORY" "DETAIL" "NAMESPACE" "SCHEMA" "DATABASE"
         "FUNCTION";
 }
 
-/// The first thing in a query that `sqlparser` would not parse, or would parse as something else.
+/// `AS MATERIALIZED (`, which `sqlparser` would not parse.
 pub(super) fn in_query(tokens: &[TokenWithSpan]) -> Option<(Error, Span)> {
-    tokens.iter().enumerate().find_map(|(index, token)| {
-        let message = match (&token.token, &tokens[index + 1..]) {
-            (Token::Placeholder(name), _) => format!("parameters such as {name} are not supported"),
-            (word, [second, third, ..]) if is_word(&third.token, "OF") && is_word(&second.token, "AS") => {
-                let clauses = ["VERSION", "TIMESTAMP", "SYSTEM_VERSION", "SYSTEM_TIME"];
-                format!("{} AS OF is not supported", clauses.iter().find(|clause| is_word(word, clause))?)
-            }
-            (word, [bracket, first, ..])
-                if is_word(word, "MATERIALIZED")
-                    && bracket.token == Token::LParen
-                    && is_word(&first.token, "SELECT") =>
-            {
-                "MATERIALIZED is not supported: cost decides whether a CTE is computed once".into()
-            }
-            _ => return None,
-        };
-        Some((Error::unsupported(message), token.span))
-    })
+    let [word, ..] = tokens.array_windows().find(|[word, bracket, first]| {
+        is_word(&word.token, "MATERIALIZED") && bracket.token == Token::LParen && is_word(&first.token, "SELECT")
+    })?;
+    let message = "MATERIALIZED is not supported: cost decides whether a CTE is computed once";
+    Some((Error::unsupported(message), word.span))
 }

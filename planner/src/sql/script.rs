@@ -9,34 +9,75 @@ pub struct Script<'a> {
     pub rest: Option<&'a str>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LexemeKind {
+    Space,
+    Comment,
+    /// A keyword, or a name without quotes.
+    Word,
+    QuotedName,
+    Number,
+    String,
+    Symbol,
+}
+
+/// A piece of text that need not be valid SQL, such as a statement that is still being typed.
+#[derive(Clone, Copy, Debug)]
+pub struct Lexeme<'a> {
+    pub kind: LexemeKind,
+    /// An offset in bytes.
+    pub start: usize,
+    pub text: &'a str,
+    /// A quote or a comment that is never closed takes the rest of the text.
+    pub is_closed: bool,
+}
+
+/// The pieces that make up the whole of `text`, in order.
+pub fn lexemes(text: &str) -> impl Iterator<Item = Lexeme<'_>> {
+    let mut at = 0;
+    std::iter::from_fn(move || {
+        let (start, rest) = (at, &text.as_bytes()[at..]);
+        let run = |belongs: fn(u8) -> bool| Some(rest.iter().take_while(|byte| belongs(**byte)).count());
+        let word = || run(|byte| is_word_byte(byte) || byte == b'$');
+        let (kind, length) = match rest {
+            [] => return None,
+            [b'-', b'-', ..] => (LexemeKind::Comment, run(|byte| byte != b'\n')),
+            [b'/', b'*', ..] => (LexemeKind::Comment, comment_length(rest)),
+            [b'e' | b'E', b'\'', ..] => {
+                (LexemeKind::String, quoted_length(&rest[1..], true).map(|length| length + 1))
+            }
+            [b'\'', ..] => (LexemeKind::String, quoted_length(rest, false)),
+            [b'"' | b'`', ..] => (LexemeKind::QuotedName, quoted_length(rest, false)),
+            [b'$', ..] => match dollar_quoted_length(rest) {
+                Some(1) => (LexemeKind::Symbol, Some(1)),
+                length => (LexemeKind::String, length),
+            },
+            [b'0'..=b'9', ..] => (LexemeKind::Number, word()),
+            [first, ..] if is_word_byte(*first) => (LexemeKind::Word, word()),
+            [first, ..] if first.is_ascii_whitespace() => {
+                (LexemeKind::Space, run(|byte| byte.is_ascii_whitespace()))
+            }
+            _ => (LexemeKind::Symbol, Some(1)),
+        };
+        at += length.unwrap_or(rest.len());
+        Some(Lexeme { kind, start, text: &text[start..at], is_closed: length.is_some() })
+    })
+}
+
 /// Never fails, and runs on any thread.
 pub fn split(script: &str) -> Script<'_> {
-    let bytes = script.as_bytes();
     let mut complete = Vec::new();
-    let (mut start, mut at, mut has_words) = (0, 0, false);
-    while at < bytes.len() {
-        let rest = &bytes[at..];
-        // A quote or a comment that is never closed has no length.
-        let (length, is_word) = match rest {
-            [b';', ..] => {
-                if std::mem::take(&mut has_words) {
-                    complete.push(script[start..at].trim());
-                }
-                start = at + 1;
-                (Some(1), false)
+    let (mut start, mut has_words) = (0, false);
+    for lexeme in lexemes(script) {
+        if lexeme.text == ";" {
+            if std::mem::take(&mut has_words) {
+                complete.push(script[start..lexeme.start].trim());
             }
-            [b'-', b'-', ..] => (Some(rest.iter().take_while(|byte| **byte != b'\n').count()), false),
-            [b'/', b'*', ..] => (comment_length(rest), false),
-            [b'e' | b'E', b'\'', ..] => (quoted_length(&rest[1..], true).map(|length| length + 1), true),
-            [b'\'' | b'"' | b'`', ..] => (quoted_length(rest, false), true),
-            [b'$', ..] => (dollar_quoted_length(rest), true),
-            [first, ..] if is_word_byte(*first) => {
-                (Some(rest.iter().take_while(|byte| is_word_byte(**byte) || **byte == b'$').count()), true)
-            }
-            _ => (Some(1), !rest[0].is_ascii_whitespace()),
-        };
-        has_words |= is_word || length.is_none();
-        at += length.unwrap_or(rest.len());
+            start = lexeme.start + 1;
+        } else {
+            has_words |=
+                !(lexeme.is_closed && matches!(lexeme.kind, LexemeKind::Space | LexemeKind::Comment));
+        }
     }
     Script { complete, rest: has_words.then(|| script[start..].trim_start()) }
 }

@@ -1,4 +1,4 @@
-//! The statements that change no table: USE, SET, RESET, SHOW and DESCRIBE.
+//! The statements that change no table: USE, SET, RESET, SHOW, DESCRIBE and KILL.
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 use linn_common::Result;
@@ -16,6 +16,9 @@ impl Parser<'_> {
 
     pub fn use_namespace(&mut self) -> Result<Statement> {
         if self.second_is_a_name() {
+            if self.words("CATALOG") {
+                return self.identifier().map(Statement::UseCatalog);
+            }
             self.any_of(&["NAMESPACE", "SCHEMA", "DATABASE"]);
         }
         self.name().map(Statement::Use)
@@ -29,6 +32,9 @@ impl Parser<'_> {
     }
 
     pub fn set(&mut self) -> Result<Statement> {
+        if self.second_is_a_name() && (self.at("CATALOG") || self.at("SCHEMA")) {
+            return self.use_namespace();
+        }
         self.words("SESSION");
         let name = self.setting()?;
         let is_zone = name == TIME_ZONE;
@@ -47,7 +53,11 @@ impl Parser<'_> {
     }
 
     pub fn show(&mut self) -> Result<Show> {
-        Ok(if self.any_of(&["NAMESPACES", "SCHEMAS", "DATABASES"]) {
+        Ok(if self.words("CATALOGS") {
+            Show::Catalogs { like: self.pattern()? }
+        } else if self.any_of(&["CURRENT NAMESPACE", "CURRENT SCHEMA", "CURRENT DATABASE"]) {
+            Show::CurrentNamespace
+        } else if self.any_of(&["NAMESPACES", "SCHEMAS", "DATABASES"]) {
             Show::Namespaces { parent: self.container()?, like: self.pattern()? }
         } else if self.words("TABLES") {
             Show::Tables { namespace: self.container()?, like: self.pattern()? }
@@ -83,6 +93,11 @@ impl Parser<'_> {
         given.then(|| self.string().map(NamePattern)).transpose()
     }
 
+    pub fn kill(&mut self) -> Result<Statement> {
+        self.expect_words("QUERY")?;
+        self.plain_value().map(Statement::Kill)
+    }
+
     pub fn describe(&mut self) -> Result<Statement> {
         if self.second_is_a_name() {
             self.any_of(&["TABLE", "VIEW", "QUERY"]);
@@ -93,9 +108,11 @@ impl Parser<'_> {
         if self.second_is_a_name() {
             self.refuse(refusals::DESCRIBE_OPTIONS)?;
         }
-        if matches!(self.peek(), Token::SingleQuotedString(_)) {
-            let path = self.string()?.replace('\'', "''");
-            return super::parse_query(&format!("SELECT * FROM '{path}'")).map(Statement::DescribeQuery);
+        if matches!(self.peek(), Token::SingleQuotedString(_)) || self.at_call() {
+            let start = self.index();
+            self.borrow_rule(|parser| parser.parse_table_factor())?;
+            let tree = self.tree_of("SELECT * FROM", start, self.since(start))?;
+            return self.parsed(tree, 0).map(Statement::DescribeQuery);
         }
         self.name().map(Statement::Describe)
     }

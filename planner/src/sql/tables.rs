@@ -1,14 +1,16 @@
-//! The statements about namespaces, tables and views, in the forms of Spark's Iceberg SQL.
+//! The statements that make and drop namespaces, tables and views, in the forms of Spark's Iceberg SQL.
 
 use std::collections::HashSet;
 
+use arrow::datatypes::DataType;
+use datafusion::sql::sqlparser::dialect::{Dialect, Precedence};
 use datafusion::sql::sqlparser::tokenizer::Token;
 use linn_common::{Error, Result, Transform, did_you_mean};
 
+use super::dialect::LinnDialect;
 use super::parser::Parser;
 use super::{
-    ColumnDefinition, CreateTable, CreateView, OrderTerm, PartitionTerm, Properties, Statement, TableChange,
-    refusals, types,
+    ColumnDefinition, Constant, CreateTable, CreateView, PartitionTerm, Properties, Statement, refusals, types,
 };
 
 const NAMESPACE_WORDS: [&str; 3] = ["NAMESPACE", "SCHEMA", "DATABASE"];
@@ -16,13 +18,15 @@ const TRANSFORMS: [&str; 7] = ["bucket", "truncate", "years", "months", "days", 
 
 impl Parser<'_> {
     pub fn create(&mut self) -> Result<Statement> {
+        let or_replace = self.words("OR REPLACE");
+        let temporary = self.any_of(&["TEMPORARY", "TEMP", "LOCAL TEMPORARY"]);
         self.refuse(refusals::CREATE)?;
         if self.words("TABLE") {
-            self.create_table().map(Statement::CreateTable)
+            self.create_table(or_replace, temporary).map(Statement::CreateTable)
         } else if self.words("VIEW") {
-            self.create_view(false)
-        } else if self.words("OR REPLACE VIEW") {
-            self.create_view(true)
+            self.create_view(or_replace, temporary)
+        } else if or_replace || temporary {
+            Err(self.expected("TABLE or VIEW"))
         } else if self.any_of(&NAMESPACE_WORDS) {
             let (if_not_exists, name) = (self.words("IF NOT EXISTS"), self.name()?);
             let mut properties = Properties::new();
@@ -34,13 +38,20 @@ impl Parser<'_> {
         }
     }
 
-    fn create_table(&mut self) -> Result<CreateTable> {
-        let (if_not_exists, name) = (self.words("IF NOT EXISTS"), self.name()?);
+    pub fn if_not_exists(&mut self, or_replace: bool) -> Result<bool> {
+        if or_replace && self.at("IF NOT EXISTS") {
+            return Err(self.here(Error::invalid("OR REPLACE and IF NOT EXISTS exclude each other")));
+        }
+        Ok(self.words("IF NOT EXISTS"))
+    }
+
+    fn create_table(&mut self, or_replace: bool, temporary: bool) -> Result<CreateTable> {
+        let (if_not_exists, name) = (self.if_not_exists(or_replace)?, self.name()?);
         let mut columns = Vec::new();
         if self.peek() == &Token::LParen {
             columns = self.bracketed(Self::column_definition)?;
         }
-        let (mut partitioning, mut properties) = (Vec::new(), Properties::new());
+        let (mut partitioning, mut properties, mut location) = (Vec::new(), Properties::new(), None);
         loop {
             self.refuse(refusals::TABLE_OPTIONS)?;
             if self.words("USING") {
@@ -50,6 +61,10 @@ impl Parser<'_> {
                         format!("USING {} is not supported: tables are Iceberg tables", self.identifier()?);
                     return Err(self.at_token(at, Error::unsupported(message)));
                 }
+            } else if temporary && self.at("LOCATION") {
+                return Err(self.here(Error::invalid("a temporary table has no LOCATION")));
+            } else if location.is_none() && self.words("LOCATION") {
+                location = Some(self.string()?);
             } else if partitioning.is_empty() && self.words("PARTITIONED BY") {
                 partitioning = self.bracketed(|parser| parser.partition_term_or_column(&mut columns))?;
             } else if !self.describing_clause(&["TBLPROPERTIES"], &mut properties)? {
@@ -67,7 +82,7 @@ impl Parser<'_> {
         }
         let query = self.words("AS").then(|| self.query()).transpose()?;
         check_distinct(columns.iter().map(|column| &column.name))?;
-        Ok(CreateTable { name, if_not_exists, columns, partitioning, properties, query })
+        Ok(CreateTable { name, or_replace, temporary, if_not_exists, location, columns, partitioning, properties, query })
     }
 
     fn column_definition(&mut self) -> Result<ColumnDefinition> {
@@ -77,24 +92,39 @@ impl Parser<'_> {
             return Err(self.unsupported(constraint));
         }
         let name = self.identifier()?.text;
-        let at = self.index();
-        let written = self.borrow_rule(|parser| parser.parse_data_type())?;
-        let data_type = types::arrow_type(&written).map_err(|error| self.at_token(at, error))?;
-        let mut column = ColumnDefinition { name, data_type, nullable: true, comment: None };
+        self.column_named(name)
+    }
+
+    /// What follows a column's name.
+    pub fn column_named(&mut self, name: String) -> Result<ColumnDefinition> {
+        let data_type = self.data_type()?;
+        let mut column = ColumnDefinition { name, data_type, nullable: true, comment: None, default: None };
         loop {
             self.refuse(refusals::COLUMN_OPTIONS)?;
             if self.words("NOT NULL") {
                 column.nullable = false;
             } else if self.words("COMMENT") {
                 column.comment = Some(self.string()?);
+            } else if column.default.is_none() && self.words("DEFAULT") {
+                column.default = Some(self.default_value()?);
             } else if !(column.nullable && self.words("NULL")) {
                 return Ok(column);
             }
         }
     }
 
-    fn at_call(&self) -> bool {
-        self.rest().get(1).is_some_and(|second| second.token == Token::LParen)
+    pub fn data_type(&mut self) -> Result<DataType> {
+        let at = self.index();
+        let written = self.borrow_rule(|parser| parser.parse_data_type())?;
+        types::arrow_type(&written).map_err(|error| self.at_token(at, error))
+    }
+
+    /// It ends before any comparison, so that the NOT NULL of `DEFAULT 0 NOT NULL` is the column's.
+    pub fn default_value(&mut self) -> Result<Constant> {
+        let at = self.index();
+        let tree = self.borrow_rule(|parser| parser.parse_subexpr(LinnDialect.prec_value(Precedence::Eq)))?;
+        let checked = Constant::new(tree).and_then(|default| default.check_fixed().map(|()| default));
+        checked.map_err(|error| self.at_token(at, error))
     }
 
     /// As in Hive, `PARTITIONED BY (day date)` also adds the column to the table.
@@ -108,7 +138,7 @@ impl Parser<'_> {
         Ok(PartitionTerm { column, transform: Transform::Identity })
     }
 
-    fn partition_term(&mut self) -> Result<PartitionTerm> {
+    pub fn partition_term(&mut self) -> Result<PartitionTerm> {
         if !self.at_call() {
             return Ok(PartitionTerm { column: self.top_level_column()?, transform: Transform::Identity });
         }
@@ -150,7 +180,7 @@ impl Parser<'_> {
         Ok(PartitionTerm { column, transform: transform(count) })
     }
 
-    fn positive(&mut self, meaning: &str) -> Result<u32> {
+    pub fn positive(&mut self, meaning: &str) -> Result<u32> {
         let number =
             if let Token::Number(digits, _) = self.peek() { digits.parse::<i32>().ok() } else { None };
         let Some(number @ 1..) = number else {
@@ -162,7 +192,7 @@ impl Parser<'_> {
         Ok(number.unsigned_abs())
     }
 
-    fn top_level_column(&mut self) -> Result<super::Identifier> {
+    pub fn top_level_column(&mut self) -> Result<super::Identifier> {
         let column = self.identifier()?;
         if self.peek() == &Token::Period {
             return Err(self.unsupported("laying out a table by a field of a struct"));
@@ -183,7 +213,7 @@ impl Parser<'_> {
         Ok(true)
     }
 
-    fn property_list(&mut self, properties: &mut Properties) -> Result<()> {
+    pub fn property_list(&mut self, properties: &mut Properties) -> Result<()> {
         let each = |parser: &mut Self| {
             let at = parser.index();
             let key = parser.plain_value()?;
@@ -194,11 +224,8 @@ impl Parser<'_> {
         self.bracketed(each).map(drop)
     }
 
-    fn create_view(&mut self, or_replace: bool) -> Result<Statement> {
-        if or_replace && self.at("IF NOT EXISTS") {
-            return Err(self.here(Error::invalid("OR REPLACE and IF NOT EXISTS exclude each other")));
-        }
-        let (if_not_exists, name) = (self.words("IF NOT EXISTS"), self.name()?);
+    fn create_view(&mut self, or_replace: bool, temporary: bool) -> Result<Statement> {
+        let (if_not_exists, name) = (self.if_not_exists(or_replace)?, self.name()?);
         let mut columns = Vec::new();
         if self.peek() == &Token::LParen {
             columns = self.bracketed(|parser| Ok(parser.identifier()?.text))?;
@@ -208,7 +235,7 @@ impl Parser<'_> {
         while self.describing_clause(&["TBLPROPERTIES"], &mut properties)? {}
         self.expect_words("AS")?;
         let query = self.query()?;
-        Ok(Statement::CreateView(CreateView { name, or_replace, if_not_exists, columns, properties, query }))
+        Ok(Statement::CreateView(CreateView { name, or_replace, temporary, if_not_exists, columns, properties, query }))
     }
 
     pub fn drop_object(&mut self) -> Result<Statement> {
@@ -230,77 +257,12 @@ impl Parser<'_> {
         }
     }
 
-    pub fn insert(&mut self) -> Result<Statement> {
-        self.expect_words("INTO")?;
-        self.words("TABLE");
-        let table = self.name()?;
-        let mut columns = Vec::new();
-        if self.peek() == &Token::LParen && !self.at_query() {
-            columns = self.bracketed(Self::identifier)?;
-        }
-        self.refuse(refusals::BEFORE_ROWS)?;
-        let query = self.query()?;
-        self.refuse(refusals::AFTER_ROWS)?;
-        Ok(Statement::Insert { table, columns, query })
-    }
-
     pub fn analyze(&mut self) -> Result<Statement> {
         self.words("TABLE");
         let name = self.name()?;
         self.any_of(&["COMPUTE STATISTICS FOR ALL COLUMNS", "COMPUTE STATISTICS"]);
         self.refuse(refusals::ANALYZE_OPTIONS)?;
         Ok(Statement::Analyze(name))
-    }
-
-    pub fn alter_table(&mut self) -> Result<Statement> {
-        self.expect_words("TABLE")?;
-        let name = self.name()?;
-        let change = if self.words("ADD PARTITION FIELD") {
-            TableChange::AddPartitionField(self.new_partition_term()?)
-        } else if self.words("DROP PARTITION FIELD") {
-            TableChange::DropPartitionField(self.partition_term()?)
-        } else if self.words("REPLACE PARTITION FIELD") {
-            let old = self.partition_term()?;
-            self.expect_words("WITH")?;
-            TableChange::ReplacePartitionField { old, new: self.new_partition_term()? }
-        } else if self.words("WRITE ORDERED BY") {
-            TableChange::WriteOrderedBy(match self.peek() {
-                Token::LParen => self.bracketed(Self::order_term)?,
-                _ => self.separated(&Token::Comma, Self::order_term)?,
-            })
-        } else if self.words("WRITE UNORDERED") {
-            TableChange::WriteOrderedBy(Vec::new())
-        } else if self.words("SET TBLPROPERTIES") {
-            let mut properties = Properties::new();
-            self.property_list(&mut properties)?;
-            TableChange::SetProperties(properties)
-        } else if self.words("UNSET TBLPROPERTIES") {
-            TableChange::UnsetProperties {
-                if_exists: self.words("IF EXISTS"),
-                keys: self.bracketed(Self::plain_value)?,
-            }
-        } else {
-            self.refuse(refusals::TABLE_CHANGES)?;
-            return Err(self.expected(
-                "ADD, DROP or REPLACE PARTITION FIELD, WRITE ORDERED BY, or SET or UNSET TBLPROPERTIES",
-            ));
-        };
-        Ok(Statement::AlterTable { name, change })
-    }
-
-    fn new_partition_term(&mut self) -> Result<PartitionTerm> {
-        let term = self.partition_term()?;
-        if self.at("AS") { Err(self.unsupported("naming a partition field with AS")) } else { Ok(term) }
-    }
-
-    fn order_term(&mut self) -> Result<OrderTerm> {
-        if self.at_call() {
-            return Err(self.unsupported("WRITE ORDERED BY a transform"));
-        }
-        let column = self.top_level_column()?;
-        let descending = !self.words("ASC") && self.words("DESC");
-        let nulls_first = self.words("NULLS FIRST") || (!self.words("NULLS LAST") && descending);
-        Ok(OrderTerm { column, descending, nulls_first })
     }
 }
 

@@ -3,6 +3,8 @@ use linn_common::{Error, ErrorKind, Transform};
 
 use super::*;
 
+mod writes;
+
 /// Runs `work` with the stack that planning is promised.
 pub(crate) fn on_planning_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     std::thread::scope(|scope| {
@@ -45,6 +47,7 @@ fn create_table_takes_sparks_order() {
         data_type: DataType::Utf8View,
         nullable: false,
         comment: Some("ticker".into()),
+        default: None,
     };
     assert_eq!(table.columns[0], symbol);
     let types: Vec<_> = table.columns[1..].iter().map(|column| type_name(&column.data_type)).collect();
@@ -69,7 +72,7 @@ fn a_typed_partition_column_is_added_to_the_table() {
 fn a_statement_keeps_its_query_as_written() {
     let query = table("CREATE TABLE é AS\n  SELECT 'ü' -- why\n FROM t ; -- end").query.unwrap();
     assert_eq!(query.text(), "SELECT 'ü' -- why\n FROM t");
-    let Statement::Insert { columns, query, .. } = parse("INSERT INTO t (SELECT 1)").unwrap() else {
+    let Statement::Insert(Insert { columns, query, .. }) = parse("INSERT INTO t (SELECT 1)").unwrap() else {
         panic!()
     };
     assert_eq!((columns, query.text()), (vec![], "(SELECT 1)"));
@@ -104,10 +107,11 @@ fn small_statements() {
             Statement::DropNamespace { name: name("n"), if_exists: false, cascade: true },
         ),
         (
-            "ALTER TABLE t REPLACE PARTITION FIELD bucket(4, k) WITH bucket(16, k)",
+            "ALTER TABLE t REPLACE PARTITION FIELD bucket(4, k) WITH bucket(16, k) AS shard",
             alter(TableChange::ReplacePartitionField {
                 old: term(Transform::Bucket(4)),
                 new: term(Transform::Bucket(16)),
+                name: Some("shard".into()),
             }),
         ),
         (
@@ -138,26 +142,23 @@ fn explain_tells_its_options_from_a_query_in_brackets() {
 #[test]
 fn what_is_not_supported_is_refused_by_name() {
     for (text, named) in [
-        ("MERGE INTO t USING s ON true WHEN MATCHED THEN DELETE", "MERGE"),
-        ("update t SET a = 1", "UPDATE"),
-        ("INSERT OVERWRITE t SELECT 1", "INSERT OVERWRITE"),
+        ("UPDATE t SET a = 1 RETURNING a", "RETURNING"),
+        ("DELETE FROM t LIMIT 1", "LIMIT"),
+        ("WITH gone AS (DELETE FROM t) SELECT 1", "a write inside a query"),
         ("INSERT INTO t VALUES (1) ON CONFLICT DO NOTHING", "ON CONFLICT"),
+        ("TRUNCATE t PARTITION (a = 1)", "PARTITION"),
+        ("COPY t FROM STDIN", "STDIN"),
         ("BEGIN", "BEGIN"),
-        ("CALL system.rewrite_data_files(table => 't')", "CALL"),
-        ("CREATE OR REPLACE TABLE t AS SELECT 1", "CREATE OR REPLACE TABLE"),
-        ("CREATE TEMPORARY VIEW v AS SELECT 1", "TEMPORARY VIEW"),
+        ("CREATE OR REPLACE GLOBAL TEMPORARY VIEW v AS SELECT 1", "GLOBAL TEMPORARY"),
         ("CREATE TABLE t (id int PRIMARY KEY)", "PRIMARY KEY"),
         ("CREATE TABLE t (id int, PRIMARY KEY (id))", "PRIMARY KEY"),
-        ("CREATE TABLE t (id int DEFAULT 1)", "DEFAULT"),
         ("CREATE TABLE t (id int) USING delta", "USING delta"),
         ("CREATE TABLE t (at timestamp(9))", "TIMESTAMP(9)"),
-        ("ALTER TABLE t ADD COLUMN c int", "ADD COLUMN"),
-        ("ALTER TABLE t CREATE TAG v1", "CREATE TAG"),
-        ("SELECT * FROM t VERSION AS OF 'v1'", "VERSION AS OF"),
-        ("SELECT * FROM (SELECT * FROM t TIMESTAMP AS OF '2026-01-01')", "TIMESTAMP AS OF"),
+        ("ALTER TABLE t ADD PRIMARY KEY (id)", "PRIMARY KEY"),
+        ("ALTER TABLE t ADD PARTITION (a = 1)", "ADD PARTITION"),
         ("WITH c AS MATERIALIZED (SELECT 1) FROM c", "MATERIALIZED"),
-        ("SELECT $1", "parameters"),
-        ("SELECT * FROM t WHERE a = ?", "parameters"),
+        ("SELECT :name", "parameters such as :name"),
+        ("SELECT $0", "parameters such as $0"),
     ] {
         let error = error(text);
         assert_eq!(error.kind, ErrorKind::Unsupported, "{text}: {error}");
@@ -241,7 +242,10 @@ fn sources_leave_out_ctes_only_where_they_are_in_reach() {
     assert_eq!(sources("SELECT (WITH c AS (SELECT 1) FROM c) FROM c"), [named("c")]);
     assert_eq!(
         sources("SELECT * FROM 'x/*.parquet', iceberg_scan('y')"),
-        [Source::Files("x/*.parquet".into()), Source::Iceberg("y".into())]
+        [
+            Source::Files { path: "x/*.parquet".into(), format: None, options: vec![] },
+            Source::Iceberg("y".into())
+        ]
     );
 }
 

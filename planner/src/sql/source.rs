@@ -1,0 +1,144 @@
+//! What a name or a function in FROM reads.
+
+use datafusion::sql::sqlparser::ast::{
+    self, BinaryOperator, Expr, FunctionArg, FunctionArgExpr, TableVersion,
+};
+use itertools::Itertools;
+use linn_common::{Error, Result};
+
+use super::{Constant, Identifier, Name, Properties};
+
+/// Something that a query reads.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Source {
+    /// A table or a view; or, with one more part, a table's branch, tag or metadata table.
+    Named(Name),
+    /// A table as it once was. The table is [`Self::Named`] or [`Self::Iceberg`].
+    AsOf(Box<Source>, AsOf),
+    /// `FROM 'data/*.parquet'`, or `read_csv('path', header => false)` and its like.
+    Files {
+        path: String,
+        /// `csv`, `json` or `parquet`, where the function's name tells.
+        format: Option<String>,
+        /// Names are in lower case. Values have lost their quotes, and a list's are joined by commas.
+        options: Properties,
+    },
+    /// `iceberg_scan('path')`.
+    Iceberg(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum AsOf {
+    /// A snapshot's id, a tag or a branch.
+    Version(Constant),
+    Timestamp(Constant),
+}
+
+const READERS: [(&str, &str); 3] = [("read_csv", "csv"), ("read_json", "json"), ("read_parquet", "parquet")];
+
+impl Source {
+    /// The name by which it was written, unless it is a path.
+    pub fn name(&self) -> Option<&Name> {
+        match self {
+            Self::Named(name) => Some(name),
+            Self::AsOf(table, _) => table.name(),
+            Self::Files { .. } | Self::Iceberg(_) => None,
+        }
+    }
+
+    /// What `FROM name(arguments) version` reads. `None` if it is any other function.
+    pub(crate) fn of(
+        name: &ast::ObjectName,
+        arguments: Option<&[FunctionArg]>,
+        version: Option<&TableVersion>,
+    ) -> Result<Option<Self>> {
+        let source = Self::current(name, arguments)?;
+        // The tokenizer has turned every spelling of time travel into one of these two.
+        let as_of = match version {
+            None => return Ok(source),
+            Some(TableVersion::ForSystemTimeAsOf(version)) => AsOf::Version(Constant::new(version.clone())?),
+            Some(TableVersion::TimestampAsOf(time)) => AsOf::Timestamp(Constant::new(time.clone())?),
+            Some(other) => return Err(Error::unsupported(format!("`{other}` is not supported"))),
+        };
+        match source {
+            Some(table @ (Self::Named(_) | Self::Iceberg(_))) => Ok(Some(Self::AsOf(Box::new(table), as_of))),
+            _ => Err(Error::invalid("only an Iceberg table has versions to read AS OF")),
+        }
+    }
+
+    fn current(name: &ast::ObjectName, arguments: Option<&[FunctionArg]>) -> Result<Option<Self>> {
+        let only_part = if let [part] = name.0.as_slice() { part.as_ident() } else { None };
+        if let Some(path) = only_part.filter(|part| part.quote_style == Some('\'')) {
+            let options = options(arguments.unwrap_or_default())?;
+            return Ok(Some(Self::Files { path: path.value.clone(), format: None, options }));
+        }
+        let Some(arguments) = arguments else { return Ok(Some(Self::Named(Name::try_from(name)?))) };
+        let Some(function) = only_part.map(Identifier::from) else { return Ok(None) };
+        let path = match arguments.first() {
+            Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(path))) => string(path),
+            _ => None,
+        };
+        if function.matches("iceberg_scan") {
+            let path = path.filter(|_| arguments.len() == 1);
+            let wrong = || Error::invalid("iceberg_scan takes one argument: a path in single quotes");
+            return path.map(|path| Some(Self::Iceberg(path))).ok_or_else(wrong);
+        }
+        let Some((function, format)) = READERS.iter().find(|(name, _)| function.matches(name)) else {
+            return Ok(None);
+        };
+        let path = path.ok_or_else(|| {
+            Error::invalid(format!("the first argument of {function} is a path in single quotes"))
+        })?;
+        Ok(Some(Self::Files { path, format: Some((*format).into()), options: options(&arguments[1..])? }))
+    }
+}
+
+fn string(expr: &Expr) -> Option<String> {
+    if let Expr::Value(value) = expr { value.value.clone().into_string() } else { None }
+}
+
+/// `name => value`, or `name = value` as DuckDB has it.
+fn options(arguments: &[FunctionArg]) -> Result<Properties> {
+    let option = |argument: &FunctionArg| {
+        let (name, value) = match argument {
+            FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. } => (name, value),
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::BinaryOp {
+                left,
+                op: BinaryOperator::Eq,
+                right,
+            })) if let Expr::Identifier(name) = &**left => (name, &**right),
+            _ => return Err(Error::invalid("write each option after the path as name => value")),
+        };
+        let text = option_text(value).ok_or_else(|| {
+            Error::invalid(format!(
+                "the option `{}` takes a string, a number, a boolean or a list",
+                name.value
+            ))
+        })?;
+        Ok((name.value.to_lowercase(), text))
+    };
+    distinct_options(arguments.iter().map(option).try_collect()?)
+}
+
+pub(super) fn distinct_options(options: Properties) -> Result<Properties> {
+    match options.iter().map(|(name, _)| name).duplicates().next() {
+        Some(name) => Err(Error::invalid(format!("the option `{name}` is given twice"))),
+        None => Ok(options),
+    }
+}
+
+fn option_text(value: &Expr) -> Option<String> {
+    match value {
+        Expr::Value(literal) => match &literal.value {
+            ast::Value::Number(digits, _) => Some(digits.clone()),
+            ast::Value::Boolean(truth) => Some(truth.to_string()),
+            _ => string(value),
+        },
+        Expr::UnaryOp { op: ast::UnaryOperator::Minus, expr } => Some(format!("-{}", option_text(expr)?)),
+        Expr::Identifier(word) => Some(word.value.clone()),
+        Expr::Array(ast::Array { elem: items, .. }) | Expr::Tuple(items) => {
+            Some(items.iter().map(option_text).collect::<Option<Vec<_>>>()?.join(","))
+        }
+        _ => None,
+    }
+}
