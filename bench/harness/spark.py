@@ -22,6 +22,15 @@ STORAGE_PARTITIONED_JOIN = (
     "spark.sql.sources.v2.bucketing.shuffle.enabled",
 )
 
+# For tests, whose tables are tiny and are changed behind Spark's back.
+SMALL_DATA = {
+    "spark.sql.shuffle.partitions": "1",
+    "spark.sql.adaptive.enabled": "false",
+    "spark.sql.codegen.wholeStage": "false",
+    "spark.sql.catalog.lake.cache-enabled": "false",
+    "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+}
+
 
 def start(warehouse: Path, scratch: Path, cores: int, settings: Mapping[str, str]) -> Any:
     """A local `SparkSession`.

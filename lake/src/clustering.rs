@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 
 use arrow::datatypes::FieldRef;
 use datafusion::common::ScalarValue;
+use futures::future::try_join_all;
 use itertools::Itertools;
 use linn_common::{Clustering, Result};
 use moka::sync::Cache;
@@ -52,9 +53,10 @@ async fn measure(spec: &ScanSpec, sample: &[&Split], files: usize) -> Result<Vec
     let has_ranges = |field: &FieldRef| !field.data_type().is_nested() && !field.data_type().is_floating();
     let columns: Vec<_> = spec.schema.fields().iter().positions(has_ranges).collect();
     let mut by_column = vec![Vec::new(); columns.len()];
-    for file in sample {
-        let whole = Split { end: file.file_size, ..(*file).clone() };
-        for (spans, groups) in by_column.iter_mut().zip(data::row_groups(spec, &whole, &columns).await?) {
+    let wholes: Vec<_> = sample.iter().map(|file| Split { end: file.file_size, ..(*file).clone() }).collect();
+    let footers: Vec<_> = wholes.iter().map(|whole| data::row_groups(spec, whole, &columns)).collect();
+    for file in try_join_all(footers).await? {
+        for (spans, groups) in by_column.iter_mut().zip(file) {
             spans.push(groups.iter().filter(|group| group.nulls != Some(group.rows)).map(span).collect());
         }
     }

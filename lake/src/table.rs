@@ -1,20 +1,23 @@
 //! A table as one statement sees it, whatever its format.
 
+mod alter;
+
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Fields, SchemaRef};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Expr;
 use linn_common::{Error, PartitionGroup, Result, ScanFacts, ScanPart};
 
-use crate::TableDefinition;
 use crate::catalog::Ident;
 use crate::clustering::clustering;
-use crate::data::{self, FileFormat, FileSet, PartitionValue, ScanSpec, Split};
+use crate::data::{self, FileFormat, FileSet, MetadataColumn, PartitionValue, ScanSpec, Split};
 use crate::iceberg::{IcebergTable, fingerprint};
-use crate::lease::Lease;
+use crate::lease::{Lease, Pin};
+use crate::{AsOf, MetadataTable, TableDefinition};
 
 /// One snapshot of a table. It is cheap to clone, and while it lives this process removes none of its files.
 #[derive(Clone)]
@@ -22,6 +25,7 @@ pub struct Table {
     name: Arc<str>,
     schema: SchemaRef,
     source: Source,
+    pin: Option<Arc<Pin>>,
 }
 
 #[derive(Clone)]
@@ -35,8 +39,11 @@ enum Source {
 #[derive(Clone, Debug, PartialEq)]
 pub struct TableDescription {
     pub definition: TableDefinition,
-    /// `iceberg`, `parquet` or `csv`.
+    /// `iceberg`, `parquet`, `csv` or `json`.
     pub format: &'static str,
+    pub format_version: Option<u8>,
+    /// The positions of the columns that are declared to identify a row. Nothing enforces that.
+    pub key: Vec<usize>,
     pub location: String,
     pub snapshot_id: Option<i64>,
 }
@@ -48,6 +55,24 @@ pub struct PrunedScan {
     pub spec: ScanSpec,
     /// Each has the partition values of its file, and so those of its group in `facts`.
     pub splits: Vec<Split>,
+    /// Keeps maintenance from removing the files.
+    pub pin: Option<Arc<Pin>>,
+}
+
+/// What metadata alone proves of the rows that pass some filters.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Exact {
+    pub rows: u64,
+    pub columns: Vec<ExactColumn>,
+}
+
+/// `None` is what metadata does not prove.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ExactColumn {
+    pub nulls: Option<u64>,
+    /// NULL if the column has no value. NaN is above every number.
+    pub min: Option<ScalarValue>,
+    pub max: Option<ScalarValue>,
 }
 
 impl PrunedScan {
@@ -95,7 +120,8 @@ impl Table {
         ident: Option<Ident>,
         lease: Arc<Lease>,
     ) -> Self {
-        Self { name: name.into(), schema: table.schema.clone(), source: Source::Iceberg(table, ident, lease) }
+        let pin = Some(lease.pin(&table, ident.is_some()));
+        Self { name: name.into(), schema: table.schema.clone(), source: Source::Iceberg(table, ident, lease), pin }
     }
 
     pub(crate) fn files(name: &str, files: FileSet) -> Self {
@@ -103,6 +129,7 @@ impl Table {
             name: name.into(),
             schema: data::engine_schema(&files.spec.schema),
             source: Source::Files(files.into()),
+            pin: None,
         }
     }
 
@@ -116,12 +143,51 @@ impl Table {
         &self.schema
     }
 
+    /// The columns that a scan can read at the positions after the schema's last.
+    pub fn metadata_columns(&self) -> Fields {
+        let fields = MetadataColumn::ALL.map(|column| column.field().with_metadata(HashMap::<String, String>::new()));
+        fields.into_iter().filter(|_| matches!(self.source, Source::Iceberg(..))).collect()
+    }
+
+    /// For each column, what a write that leaves it out must put there, unless that is NULL.
+    pub fn write_defaults(&self) -> Result<Vec<Option<ScalarValue>>> {
+        match &self.source {
+            Source::Iceberg(table, ..) => table.write_defaults(),
+            Source::Files(_) => Ok(vec![None; self.schema.fields().len()]),
+        }
+    }
+
+    /// Another snapshot of the table. A branch has the current columns and can be written; any other has the
+    /// columns of its time and can only be read.
+    pub fn as_of(&self, as_of: &AsOf) -> Result<Self> {
+        let Source::Iceberg(table, ident, lease) = &self.source else { return Err(self.has_no_history()) };
+        let table = table.as_of(as_of).map_err(|error| error.context(format!("cannot read `{}`", self.name)))?;
+        Ok(Self::iceberg(&self.name, table, ident.clone(), lease.clone()))
+    }
+
+    pub async fn metadata_table(&self, kind: MetadataTable) -> Result<RecordBatch> {
+        let Source::Iceberg(table, ..) = &self.source else { return Err(self.has_no_history()) };
+        table.inspect(kind).await.map_err(|error| self.cannot_scan(error))
+    }
+
+    /// `None` unless the filters keep or drop each file whole, and its deleted rows can be counted.
+    /// `columns` are positions in the schema.
+    pub async fn exact(&self, filters: &[Expr], columns: &[usize]) -> Result<Option<Exact>> {
+        let Source::Iceberg(table, ..) = &self.source else { return Ok(None) };
+        table.exact(filters, columns).await.map_err(|error| self.cannot_scan(error))
+    }
+
     pub fn description(&self) -> Result<TableDescription> {
         Ok(match &self.source {
-            Source::Iceberg(table, ..) => table.description(),
+            Source::Iceberg(table, ..) => table.description()?,
             Source::Files(files) => TableDescription {
                 definition: TableDefinition::new(self.schema.clone()),
-                format: if files.spec.format == FileFormat::Parquet { "parquet" } else { "csv" },
+                format: match &files.spec.format {
+                    FileFormat::Parquet => "parquet",
+                    FileFormat::Text(format) => format.name(),
+                },
+                format_version: None,
+                key: Vec::new(),
                 location: self.name.to_string(),
                 snapshot_id: None,
             },
@@ -142,23 +208,31 @@ impl Table {
     /// `filters` must all hold, and name columns exactly as the schema does. The scan must still apply them.
     pub async fn prune(&self, filters: &[Expr]) -> Result<PrunedScan> {
         let mut scan = match &self.source {
-            Source::Iceberg(table, ..) => table
-                .prune(filters)
-                .await
-                .map_err(|error| error.context(format!("cannot scan `{}`", self.name)))?,
+            Source::Iceberg(table, ..) => table.prune(filters).await.map_err(|error| self.cannot_scan(error))?,
             Source::Files(files) => {
                 let FileSet { spec, splits, facts } = files.as_ref().clone();
-                PrunedScan { facts, spec, splits }
+                PrunedScan { facts, spec, splits, pin: None }
             }
         };
         scan.facts.clustering = clustering(&scan).await;
-        Ok(scan)
+        Ok(PrunedScan { pin: self.pin.clone(), ..scan })
+    }
+
+    fn cannot_scan(&self, error: Error) -> Error {
+        error.context(format!("cannot scan `{}`", self.name))
+    }
+
+    fn has_no_history(&self) -> Error {
+        Error::invalid(format!("`{}` is not an Iceberg table, so it has no snapshots", self.name))
     }
 
     /// The parts of a table that can be changed.
     pub(crate) fn in_catalog(&self) -> Result<(&Arc<IcebergTable>, &Ident, &Arc<Lease>)> {
         match &self.source {
-            Source::Iceberg(table, Some(ident), lease) => Ok((table, ident, lease)),
+            Source::Iceberg(table, Some(ident), lease) => {
+                table.check_changeable().map_err(|error| error.context(format!("cannot change `{}`", self.name)))?;
+                Ok((table, ident, lease))
+            }
             _ => Err(Error::unsupported(format!(
                 "`{}` is not in the catalog, so it can only be read",
                 self.name

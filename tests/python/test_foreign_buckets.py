@@ -78,18 +78,6 @@ def test_buckets_by_pyiceberg(linn, tmp_path, kind):
     check_join(linn, kind, table.metadata_location)
 
 
-@pytest.fixture(scope="module")
-def spark_folder(tmp_path_factory):
-    return tmp_path_factory.mktemp("spark")
-
-
-@pytest.fixture(scope="module")
-def spark_session(server, spark_folder):
-    session = spark.start(server.warehouse, spark_folder, 1, {"spark.sql.shuffle.partitions": "1"})
-    yield session
-    session.stop()
-
-
 @pytest.mark.parametrize("kind", KEYS)
 def test_buckets_by_spark(linn, spark_session, spark_folder, kind):
     # Spark's SQL has no name for a UUID, so the table is made through Iceberg's Java API.

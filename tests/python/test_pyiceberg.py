@@ -194,7 +194,9 @@ class DeletesManifestWriter(ManifestWriterV2):
         return super()._meta | {"content": "deletes"}
 
 
-def test_a_table_with_delete_files_is_refused(linn, catalog, namespace, tmp_path, monkeypatch):
+def test_position_deletes_without_field_ids_or_bounds_apply(
+    linn, catalog, namespace, tmp_path, monkeypatch
+):
     table = catalog.create_table((namespace, "t"), pa.schema({"id": pa.int64()}))
     table.append(pa.table({"id": [1, 2]}))
     (task,) = table.scan().plan_files()
@@ -214,6 +216,34 @@ def test_a_table_with_delete_files_is_refused(linn, catalog, namespace, tmp_path
         append.append_data_file(deletes)
     assert table.scan().to_arrow()["id"].to_pylist() == [2]
 
-    for sql in ("SELECT * FROM t", "SELECT count(*) FROM t"):
-        with pytest.raises(dbapi.Error, match="delete file"):
-            linn.run(sql)
+    assert rows_of(linn.run("SELECT id FROM t")) == [(2,)]
+    assert rows_of(linn.run("SELECT count(*), min(id) FROM t")) == [(1, 2)]
+
+
+def test_added_files_keep_their_columns_when_names_are_swapped(linn, catalog, namespace, tmp_path):
+    rows = pa.table({"a": [1], "b": [2], "c": [3], "s": [{"x": 4}]})
+    pq.write_table(rows, tmp_path / "plain.parquet")
+    catalog.create_table((namespace, "t"), rows.schema).add_files([str(tmp_path / "plain.parquet")])
+    changes = ["RENAME COLUMN a TO d", "RENAME COLUMN b TO a", "RENAME COLUMN d TO b"]
+    changes += ["RENAME COLUMN s.x TO y", "DROP COLUMN c", "ADD COLUMN c bigint"]
+    for change in changes:
+        linn.run(f"ALTER TABLE t {change}")
+    expected = [{"b": 1, "a": 2, "s": {"y": 4}, "c": None}]
+    assert linn.run("SELECT * FROM t").to_pylist() == expected
+    assert catalog.load_table((namespace, "t")).scan().to_arrow().to_pylist() == expected
+
+
+def test_an_upgrade_from_version_1_keeps_tags(linn, catalog, namespace):
+    schema = pa.schema({"id": pa.int64()})
+    table = catalog.create_table((namespace, "t"), schema, properties={"format-version": "1"})
+    table.append(pa.table({"id": [1]}))
+    table.manage_snapshots().create_tag(table.current_snapshot().snapshot_id, "first").commit()
+    table.append(pa.table({"id": [2]}))
+    assert rows_of(linn.run("SELECT id FROM t VERSION AS OF 'first'")) == [(1,)]
+    with pytest.raises(dbapi.Error, match="needs Iceberg format version 2"):
+        linn.run("ALTER TABLE t ADD COLUMN n int")
+    linn.run("ALTER TABLE t SET TBLPROPERTIES ('format-version' = '2')")
+    linn.run("DELETE FROM t WHERE id = 1")
+    assert rows_of(linn.run("SELECT id FROM t VERSION AS OF 'first'")) == [(1,)]
+    assert table.refresh().scan().to_arrow()["id"].to_pylist() == [2]
+    assert set(table.refs()) == {"main", "first"}

@@ -1,22 +1,41 @@
 //! What the coordinator tells an executor to read. Nothing here names a table format.
 
-use arrow::datatypes::SchemaRef;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::ScalarValue;
-use linn_common::{PartitionField, Transform};
+use linn_common::{Error, PartitionField, Result, Transform};
+use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
-use super::wire;
+use super::{wire, with_field_id};
+use crate::storage::Storage;
 
 /// What all the splits of one scan share.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ScanSpec {
+    pub storage: Storage,
     /// The table's columns. Fields with an id ([`super::with_field_id`], at every level) are found in files
     /// by that id; fields without one are found by name. A scan emits their [`super::engine_type`].
     #[serde(with = "wire::schema")]
     pub schema: SchemaRef,
+    /// Columns as they once were, for the dropped fields that equality deletes still compare.
+    #[serde(with = "wire::schema")]
+    pub former_columns: SchemaRef,
     /// Gives ids to the columns of files that have none. If empty, the schema's own names do.
     pub name_mapping: Vec<MappedField>,
+    pub defaults: Vec<FieldDefault>,
     pub format: FileFormat,
+}
+
+/// The value of a field, at any level, in the files that lack it. Any other field is NULL there.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FieldDefault {
+    pub field_id: i32,
+    /// Of the field's engine type.
+    #[serde(with = "wire::scalar")]
+    pub value: ScalarValue,
 }
 
 /// One entry of a name mapping. A list's child is named `element`, and a map's are `key` and `value`.
@@ -30,38 +49,29 @@ pub struct MappedField {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FileFormat {
     Parquet,
-    /// How each file is laid out, by path.
-    Csv(std::collections::BTreeMap<String, CsvLayout>),
-}
-
-/// What sniffing found out about one CSV file.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct CsvLayout {
-    pub(super) delimiter: u8,
-    /// The spaces after a delimiter are not part of the field.
-    pub(super) is_spaced: bool,
-    /// Where the first row after the header starts.
-    pub(super) first_row: u64,
-    /// For each field of a row, the position of its column in the schema.
-    pub(super) columns: Vec<usize>,
+    Text(super::text::TextFormat),
 }
 
 /// A part of one file: the unit of work of a scan.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Split {
-    /// An absolute path or a `file:` location.
+    /// An absolute path or a location.
     pub path: String,
     pub file_size: u64,
     /// The split holds the row groups whose middle byte lies in `start..end`.
     pub start: u64,
     pub end: u64,
-    /// The rows in the split; an estimate, unless it is the whole of a Parquet file.
+    /// The rows in the split; an estimate, unless it is the whole of a Parquet file. Deleted rows count.
     pub rows: u64,
     pub spec_id: i32,
     /// The file's partition. An identity value stands in for its column, which is then not read.
     pub partition: Vec<PartitionValue>,
-    /// A scan refuses a split that has any.
+    pub origin: Origin,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub deletes: Vec<DeleteFile>,
+    /// More rows to leave out, by their [`MetadataColumn::Position`].
+    #[serde(default, skip_serializing_if = "RoaringTreemap::is_empty", with = "wire::positions")]
+    pub removed: RoaringTreemap,
     /// If set, the split has only the rows whose key is in the range.
     pub key_range: Option<KeyRange>,
     /// Another split of the scan counts the file as opened.
@@ -90,13 +100,97 @@ pub struct PartitionValue {
     pub value: ScalarValue,
 }
 
-/// A file that takes rows out of a data file.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// What a table knows of a data file that the file itself does not say.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    /// See [`MetadataColumn::FileId`].
+    pub id: i64,
+    /// The name by which the table and its delete files know the file, if that is not where it is read from.
+    pub alias: Option<String>,
+    /// The row id of the first row, for rows that store none.
+    pub first_row_id: Option<i64>,
+    pub sequence_number: i64,
+}
+
+/// A file, or a part of one, that takes rows out of a data file. It never changes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct DeleteFile {
     pub path: String,
     pub file_size: u64,
-    /// The ids of the columns that are compared; empty if rows are deleted by position.
-    pub equality_ids: Vec<i32>,
+    pub kind: DeleteKind,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum DeleteKind {
+    /// Parquet rows, each a data file's name and a position in it.
+    Positions,
+    /// A checksummed Roaring bitmap of positions, in these bytes of the file.
+    Vector(Range<u64>),
+    /// Parquet rows, each of which deletes the rows that have its values in the fields with these ids.
+    Equality(Vec<i32>),
+}
+
+/// A column that no table declares, but that a scan can emit. Each is a BIGINT, but for [`Self::File`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum MetadataColumn {
+    /// The data file's location, as the table spells it.
+    File,
+    /// The data file's number in the scanned snapshot, whatever the filters. It is cheaper to move than a path.
+    FileId,
+    /// Counted from 0 at the start of the file, deleted rows included.
+    Position,
+    /// Stays with a row when it is updated or moved. NULL before format version 3.
+    RowId,
+    /// That of the commit which last changed the row. NULL where [`Self::RowId`] is.
+    LastSequenceNumber,
+}
+
+impl MetadataColumn {
+    /// In the order in which they follow a table's own columns.
+    pub const ALL: [Self; 5] = [Self::File, Self::FileId, Self::Position, Self::RowId, Self::LastSequenceNumber];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::File => "_file",
+            Self::FileId => "_file_id",
+            Self::Position => "_pos",
+            Self::RowId => "_row_id",
+            Self::LastSequenceNumber => "_last_updated_sequence_number",
+        }
+    }
+
+    /// With the id that Iceberg reserves for it, under which data files store row lineage.
+    pub fn field(self) -> Field {
+        let data_type = if self == Self::File { DataType::Utf8View } else { DataType::Int64 };
+        let is_nullable = matches!(self, Self::RowId | Self::LastSequenceNumber);
+        with_field_id(Field::new(self.name(), data_type, is_nullable), self.id())
+    }
+
+    fn id(self) -> i32 {
+        i32::MAX
+            - match self {
+                Self::File => 1,
+                Self::Position => 2,
+                Self::RowId => 107,
+                Self::LastSequenceNumber => 108,
+                // It is never stored, so any of the 200 reserved ids that has no other use will do.
+                Self::FileId => 199,
+            }
+    }
+}
+
+impl ScanSpec {
+    /// For files that belong to no table.
+    pub fn new(storage: Storage, schema: SchemaRef, format: FileFormat) -> Self {
+        let former_columns = Arc::new(Schema::empty());
+        Self { storage, schema, former_columns, name_mapping: Vec::new(), defaults: Vec::new(), format }
+    }
+
+    /// The column at a position past the end of the schema.
+    pub(super) fn metadata_column(&self, position: usize) -> Result<MetadataColumn> {
+        let column = position.checked_sub(self.schema.fields().len()).and_then(|past| MetadataColumn::ALL.get(past));
+        column.copied().ok_or_else(|| Error::internal(format!("the scanned table has no column {position}")))
+    }
 }
 
 impl Split {
@@ -133,6 +227,11 @@ impl Split {
             ..self.clone()
         };
         cuts.windows(2).map(part).collect()
+    }
+
+    /// The file's location as its table spells it.
+    pub fn recorded_path(&self) -> &str {
+        self.origin.alias.as_ref().unwrap_or(&self.path)
     }
 
     pub(super) fn is_whole(&self) -> bool {

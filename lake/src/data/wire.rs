@@ -59,6 +59,22 @@ pub mod bytes {
     }
 }
 
+pub mod positions {
+    use roaring::RoaringTreemap;
+
+    use super::*;
+
+    pub fn serialize<S: Serializer>(positions: &RoaringTreemap, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut bytes = Vec::with_capacity(positions.serialized_size());
+        positions.serialize_into(&mut bytes).map_err(S::Error::custom)?;
+        Hex(bytes).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<RoaringTreemap, D::Error> {
+        RoaringTreemap::deserialize_from(Hex::deserialize(deserializer)?.0.as_slice()).map_err(D::Error::custom)
+    }
+}
+
 pub mod schema {
     use arrow::datatypes::{Schema, SchemaRef};
     use datafusion_proto::protobuf;

@@ -1,19 +1,20 @@
 //! Turns definitions and alterations into updates of Iceberg metadata.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use iceberg::spec::{
     self, FormatVersion, MAIN_BRANCH, NestedField, NullOrder, Schema, SortDirection, SortOrder,
-    TableMetadata, TableMetadataBuilder, UnboundPartitionField, UnboundPartitionSpec,
+    TableMetadata, TableMetadataBuilder, Type, UnboundPartitionField, UnboundPartitionSpec,
 };
 use iceberg::{TableRequirement, TableUpdate};
 use linn_common::{Error, PartitionField, Result, Transform, did_you_mean};
-use uuid::Uuid;
 
 use super::commit::{Attempt, Operation, Premise};
-use super::{invalid, metadata, types};
-use crate::catalog::{Catalog, Ident, Versioned};
+use super::{check_policy, defaults, evolve, invalid, lenient, metadata, types};
+use crate::catalog::{Catalog, Ident, Site, Versioned};
+use crate::storage::canonical;
 use crate::{Alteration, PartitionFieldRef, SortField, TableDefinition, data};
 
 const FORMAT_VERSION: &str = "format-version";
@@ -28,36 +29,55 @@ const LOCATION_PROPERTIES: [&str; 5] = [
 ];
 
 /// The updates that create a table or replace one, and the metadata that they will give. Nothing is written.
-/// A replaced table keeps its identity, properties and history, but none of its field ids or rows.
-pub(crate) fn stage(
+/// A replaced table keeps its identity, properties and history, but none of its rows.
+pub(crate) async fn stage(
     catalog: &dyn Catalog,
     ident: Ident,
     definition: &TableDefinition,
     replaced: Option<&Versioned<TableMetadata>>,
-) -> Result<(Premise, TableMetadata)> {
+) -> Result<(Premise, Versioned<TableMetadata>)> {
     let base = replaced.map(|replaced| &replaced.metadata);
+    let asked =
+        definition.properties.get(FORMAT_VERSION).map(|version| parse_version(version, base)).transpose()?;
+    let format_version = asked.or(base.map(TableMetadata::format_version)).unwrap_or(FormatVersion::V2);
+    let upgrade = TableUpdate::UpgradeFormatVersion { format_version: format_version.max(FormatVersion::V2) };
     let mut schema = types::from_arrow(&definition.schema, base.map_or(0, TableMetadata::last_column_id))?;
-    let mut premise = match base {
-        Some(base) => {
+    let location = definition.location.as_deref().map(|location| location.trim_end_matches('/'));
+    let (mut premise, storage) = match replaced {
+        Some(Versioned { metadata: base, storage, .. }) => {
+            lenient::check_changeable(base)?;
+            if location.is_some_and(|location| canonical(location) != canonical(base.location())) {
+                return Err(Error::unsupported(format!(
+                    "the table that it replaces stays at `{}`",
+                    base.location()
+                )));
+            }
+            schema = with_old_ids(&schema, base.current_schema())?;
             let mut premise = Premise::unchanged(ident, base);
             let last_assigned_field_id = base.last_column_id();
             premise.requirements.push(TableRequirement::LastAssignedFieldIdMatch { last_assigned_field_id });
-            premise.updates = vec![
-                TableUpdate::RemoveSnapshotRef { ref_name: MAIN_BRANCH.to_string() },
-                TableUpdate::RemoveProperties { removals: vec![super::table::NAME_MAPPING.to_string()] },
-            ];
-            premise
+            premise.updates =
+                vec![upgrade, TableUpdate::RemoveSnapshotRef { ref_name: MAIN_BRANCH.to_string() }];
+            (premise, storage.clone())
         }
         None => {
             // A catalog numbers the fields of a new table in its own way, so files must be written with those ids.
             let numbered = metadata::apply(None, vec![TableUpdate::AddSchema { schema }])?;
             schema = numbered.current_schema().as_ref().clone();
-            let uuid = Uuid::new_v4();
-            let location = catalog.new_location(&ident, uuid);
-            let updates = vec![TableUpdate::AssignUuid { uuid }, TableUpdate::SetLocation { location }];
-            Premise { ident, requirements: vec![TableRequirement::NotExist], updates }
+            let is_chosen = location.is_some();
+            let Site { uuid, location, storage } = catalog.stage(&ident, &schema, location).await?;
+            // Maintenance takes whatever else lies in a table's folder for litter.
+            if is_chosen && !storage.list(&location).await?.is_empty() {
+                return Err(Error::already_exists(format!(
+                    "`{location}` is not empty; to use a table that is there, call `system.register_table`"
+                )));
+            }
+            let updates =
+                vec![TableUpdate::AssignUuid { uuid }, upgrade, TableUpdate::SetLocation { location }];
+            (Premise { ident, requirements: vec![TableRequirement::NotExist], updates }, storage)
         }
     };
+    let schema = with_defaults(&schema, definition, format_version)?;
     let mut spec = SpecBuilder { schema: &schema, history: base, fields: Vec::new() };
     for field in &definition.partitioning {
         spec.insert(spec.fields.len(), *field, None)?;
@@ -67,31 +87,82 @@ pub(crate) fn stage(
     premise.updates.push(TableUpdate::SetCurrentSchema { schema_id: LAST_ADDED });
     premise
         .updates
-        .extend(spec.into_iter().chain(order).chain(set_properties(base, &definition.properties)?));
+        .extend(spec.into_iter().chain(order).chain([set_properties(base, &definition.properties)?]));
     let metadata = metadata::apply(replaced, premise.updates.clone())?;
-    Ok((premise, metadata))
+    Ok((premise, Versioned { location: String::new(), metadata, storage }))
 }
 
-/// With no alteration, only the premise is committed.
-pub(crate) struct Alter(pub Option<Alteration>);
+/// As in Spark, a column that keeps its name and type keeps its id, so that the old snapshots can be gone back to.
+fn with_old_ids(schema: &Schema, old: &Schema) -> Result<Schema> {
+    fn renumbered(new: &NestedField, old: Option<&Arc<NestedField>>) -> NestedField {
+        let is_alike = |old: &&Arc<NestedField>| match (new.field_type.as_ref(), old.field_type.as_ref()) {
+            _ if new.required && !old.required => false,
+            (Type::Primitive(new), Type::Primitive(old)) => new == old,
+            (new, old) => std::mem::discriminant(new) == std::mem::discriminant(old),
+        };
+        let Some(old) = old.filter(is_alike) else { return new.clone() };
+        let mut kept =
+            NestedField { id: old.id, initial_default: old.initial_default.clone(), ..new.clone() };
+        if new.field_type.is_nested() {
+            kept.initial_default = None;
+            *kept.field_type =
+                evolve::with_children(&new.field_type, children(&new.field_type, &old.field_type));
+        }
+        kept
+    }
+    fn children(new: &Type, old: &Type) -> Vec<NestedField> {
+        let namesake = |name: &str| types::children(old).into_iter().find(|old| old.name == name);
+        types::children(new).into_iter().map(|new| renumbered(new, namesake(&new.name))).collect()
+    }
+    let [new, old] = [schema, old].map(|schema| Type::Struct(schema.as_struct().clone()));
+    Schema::builder().with_fields(children(&new, &old).into_iter().map(Arc::new)).build().map_err(invalid)
+}
+
+fn with_defaults(schema: &Schema, definition: &TableDefinition, version: FormatVersion) -> Result<Schema> {
+    let mut columns = schema.as_struct().fields().to_vec();
+    for (position, value) in &definition.defaults {
+        let column =
+            Arc::make_mut(columns.get_mut(*position).ok_or_else(|| Error::internal("no such column"))?);
+        column.write_default = defaults::to_literal(value, column)?;
+        if column.write_default.is_some() && version < FormatVersion::V3 {
+            return Err(needs_version(3, "a DEFAULT"));
+        }
+    }
+    Schema::builder().with_fields(columns).build().map_err(invalid)
+}
+
+/// Commits only its premise.
+pub(crate) struct Create;
 
 #[async_trait]
-impl Operation for Alter {
-    async fn prepare(&self, base: &TableMetadata, attempt: &mut Attempt) -> Result<()> {
-        attempt.requirements = vec![
-            TableRequirement::DefaultSpecIdMatch { default_spec_id: base.default_partition_spec_id() },
-            TableRequirement::LastAssignedPartitionIdMatch {
-                last_assigned_partition_id: base.last_partition_id(),
-            },
-        ];
-        if let Some(alteration) = &self.0 {
-            attempt.updates = alter(base, alteration)?;
-        }
+impl Operation for Create {
+    async fn prepare(&self, _: &TableMetadata, _: &mut Attempt) -> Result<()> {
         Ok(())
     }
 }
 
-fn alter(base: &TableMetadata, alteration: &Alteration) -> Result<Vec<TableUpdate>> {
+pub(super) fn needs_version(version: u8, what: &str) -> Error {
+    Error::unsupported(format!(
+        "{what} needs Iceberg format version {version}; set it with `TBLPROPERTIES ('{FORMAT_VERSION}' = '{version}')`"
+    ))
+}
+
+fn parse_version(text: &str, base: Option<&TableMetadata>) -> Result<FormatVersion> {
+    let refuse =
+        |why: &str| Err(Error::unsupported(format!("cannot set `{FORMAT_VERSION}` to `{text}`: {why}")));
+    let version = match text {
+        "2" => FormatVersion::V2,
+        "3" => FormatVersion::V3,
+        _ => return refuse("linn writes only format versions 2 and 3"),
+    };
+    if base.is_some_and(|base| base.format_version() > version) {
+        return refuse("a table cannot go back to an earlier version");
+    }
+    Ok(version)
+}
+
+/// The updates for a change of partitioning, order or properties.
+pub(super) fn alter(base: &TableMetadata, alteration: &Alteration) -> Result<Vec<TableUpdate>> {
     let schema = base.current_schema();
     let fields = base.default_partition_spec().fields().iter().cloned().map(Into::into).collect();
     let mut spec = SpecBuilder { schema, history: Some(base), fields };
@@ -105,7 +176,15 @@ fn alter(base: &TableMetadata, alteration: &Alteration) -> Result<Vec<TableUpdat
             spec.insert(position, *new, name.as_deref())?;
         }
         Alteration::WriteOrderedBy(keys) => return Ok(sort_order(schema, keys)?.into()),
-        Alteration::SetProperties(properties) => return set_properties(Some(base), properties),
+        Alteration::SetProperties(properties) => {
+            let version =
+                properties.get(FORMAT_VERSION).map(|text| parse_version(text, Some(base))).transpose()?;
+            let upgrade = version.map(|format_version| TableUpdate::UpgradeFormatVersion { format_version });
+            return Ok(upgrade.into_iter().chain([set_properties(Some(base), properties)?]).collect());
+        }
+        Alteration::Columns(_) | Alteration::SetRef { .. } | Alteration::DropRef { .. } => {
+            return Err(Error::internal("the alteration is not one of layout or properties"));
+        }
         Alteration::UnsetProperties { keys, if_exists } => {
             let known = base.properties();
             return match keys.iter().find(|key| !if_exists && !known.contains_key(*key)) {
@@ -118,10 +197,7 @@ fn alter(base: &TableMetadata, alteration: &Alteration) -> Result<Vec<TableUpdat
         }
     }
     if base.format_version() == FormatVersion::V1 {
-        return Err(Error::unsupported(format!(
-            "linn does not change the partitioning of format version 1; upgrade the table with \
-             `SET TBLPROPERTIES ('{FORMAT_VERSION}' = '2')`"
-        )));
+        return Err(needs_version(2, "a change of partitioning"));
     }
     Ok(spec.finish()?.into())
 }
@@ -270,18 +346,17 @@ fn sort_order(schema: &Schema, keys: &[SortField]) -> Result<[TableUpdate; 2]> {
     ])
 }
 
+/// All but the format version, which is no stored property.
 fn set_properties(
     base: Option<&TableMetadata>,
     properties: &BTreeMap<String, String>,
-) -> Result<Vec<TableUpdate>> {
-    let (mut all, mut updates) = (Vec::new(), HashMap::new());
+) -> Result<TableUpdate> {
+    let mut updates = HashMap::new();
     for (key, value) in properties {
         let refuse = |why: &str| Err(Error::unsupported(format!("cannot set `{key}` to `{value}`: {why}")));
         match key.as_str() {
-            FORMAT_VERSION if value == "2" => {
-                all.push(TableUpdate::UpgradeFormatVersion { format_version: FormatVersion::V2 });
-            }
-            FORMAT_VERSION => return refuse("linn writes only format version 2"),
+            FORMAT_VERSION => {}
+            lenient::REPAIR => return refuse("the name is reserved"),
             "write.format.default" if !value.eq_ignore_ascii_case("parquet") => {
                 return refuse("linn writes only Parquet");
             }
@@ -293,7 +368,7 @@ fn set_properties(
     }
     // Some values are valid only together, such as a codec and its level.
     let kept = base.into_iter().flat_map(TableMetadata::properties);
-    data::check_properties(&kept.chain(&updates).map(|(key, value)| (key.clone(), value.clone())).collect())?;
-    all.push(TableUpdate::SetProperties { updates });
-    Ok(all)
+    let all = kept.chain(&updates).map(|(key, value)| (key.clone(), value.clone())).collect();
+    data::check_properties(&all).and_then(|()| check_policy(&all))?;
+    Ok(TableUpdate::SetProperties { updates })
 }

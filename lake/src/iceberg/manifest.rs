@@ -3,10 +3,11 @@
 //! Partition values and bounds stay in Iceberg's single-value form. They get a type only when they are used,
 //! so one decoded manifest serves every schema that the table has had.
 
-use std::ops::Range;
+mod entry;
 
 use linn_common::{Error, Result};
 
+pub(super) use self::entry::{Content, DataFile, Metrics};
 use super::avro::{Cursor, Reader, Shape, corrupt};
 
 /// An entry of a manifest list.
@@ -19,6 +20,8 @@ pub(super) struct ManifestFile {
     pub sequence_number: i64,
     pub min_sequence_number: i64,
     pub added_snapshot_id: i64,
+    /// Where the row ids start of the files that state none. `None` before version 3.
+    pub first_row_id: Option<i64>,
     /// Version 1 may leave them out.
     pub counts: Option<Counts>,
     /// One for each partition field.
@@ -54,31 +57,9 @@ pub(super) struct Manifest {
     pub partition_ids: Vec<Option<i32>>,
     /// The files that are part of the table: those not marked as deleted.
     pub files: Vec<DataFile>,
+    /// Those that the manifest's own snapshot took out.
+    pub removed: Vec<DataFile>,
     pub counts: Counts,
-}
-
-#[derive(Debug, Default)]
-pub(super) struct DataFile {
-    pub path: Box<str>,
-    pub rows: u64,
-    pub size: u64,
-    pub partition: Vec<Option<Box<[u8]>>>,
-    pub split_offsets: Vec<u64>,
-    pub sort_order_id: Option<i64>,
-    /// Sorted by field id.
-    metrics: Vec<Metrics>,
-    bounds: Vec<u8>,
-}
-
-/// What a manifest says of one field in one file.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Metrics {
-    id: i32,
-    pub stored_bytes: Option<u64>,
-    pub nulls: Option<u64>,
-    pub nans: Option<u64>,
-    lower: Option<Range<u32>>,
-    upper: Option<Range<u32>>,
 }
 
 impl Counts {
@@ -124,6 +105,7 @@ impl ManifestFile {
                 516 => entry.min_sequence_number = cursor.integer(shape)?.unwrap_or_default(),
                 517 => entry.holds_deletes = cursor.integer(shape)?.is_some_and(|content| content != 0),
                 519 => refuse_key(cursor, shape)?,
+                520 => entry.first_row_id = cursor.integer(shape)?,
                 _ => cursor.skip(shape)?,
             }
             Ok(())
@@ -167,23 +149,17 @@ impl Manifest {
         let partition = file_shape.field(102).map(Shape::fields).unwrap_or_default();
         let mut manifest =
             Self { partition_ids: partition.iter().map(|(id, _)| *id).collect(), ..Self::default() };
+        let (mut unnumbered_rows, mut sizes) = (0, (0, 0));
         reader.each(|cursor, shape| {
-            let (mut status, mut file, mut refusal) = (None, DataFile::default(), None);
-            cursor.record(shape, |cursor, id, shape| {
-                match id {
-                    Some(0) => status = amount(cursor, shape)?,
-                    Some(2) => refusal = file.decode(cursor, shape)?,
-                    _ => cursor.skip(shape)?,
-                }
-                Ok(())
-            })?;
-            let status =
-                status.filter(|status| *status < 3).ok_or_else(|| corrupt("an entry has no status"))?;
+            let (status, mut file) = DataFile::decode(cursor, shape, sizes)?;
+            sizes = file.sizes();
             let Counts { files, rows } = &mut manifest.counts;
             files[status as usize] += 1;
             rows[status as usize] = rows[status as usize].saturating_add(file.rows);
-            if status != Status::Deleted as u64 {
-                refusal.map_or(Ok(()), Err)?;
+            if let Status::Deleted = status {
+                manifest.removed.push(file);
+            } else {
+                file.number_rows(&mut unnumbered_rows);
                 manifest.files.push(file);
             }
             Ok(())
@@ -193,103 +169,7 @@ impl Manifest {
 
     /// Roughly, in memory.
     pub fn bytes(&self) -> usize {
-        let of_file = |file: &DataFile| {
-            let lists = size_of_val(&file.metrics[..]) + size_of_val(&file.split_offsets[..]);
-            size_of::<DataFile>() + file.path.len() + file.bounds.len() + 32 * file.partition.len() + lists
-        };
-        size_of::<Self>() + self.files.iter().map(of_file).sum::<usize>()
-    }
-}
-
-impl DataFile {
-    pub fn metrics(&self, field_id: i32) -> Option<&Metrics> {
-        self.metrics
-            .binary_search_by_key(&field_id, |metrics| metrics.id)
-            .ok()
-            .map(|found| &self.metrics[found])
-    }
-
-    /// The lower and upper bound.
-    pub fn bounds(&self, metrics: &Metrics) -> [Option<&[u8]>; 2] {
-        [&metrics.lower, &metrics.upper].map(|range| {
-            range.as_ref().and_then(|range| self.bounds.get(range.start as usize..range.end as usize))
-        })
-    }
-
-    /// Returns the reason why a scan could not read the file, if there is one.
-    fn decode(&mut self, cursor: &mut Cursor, shape: &Shape) -> Result<Option<Error>> {
-        let (mut format, mut content) = ("", 0);
-        let required = |amount: Option<u64>| amount.ok_or_else(|| corrupt("a file has no size"));
-        cursor.record(shape, |cursor, id, shape| {
-            match id.unwrap_or_default() {
-                100 => self.path = cursor.text(shape)?.into(),
-                101 => format = cursor.text(shape)?,
-                102 => cursor.record(shape, |cursor, _, shape| {
-                    cursor.single_value(shape).map(|value| self.partition.push(value))
-                })?,
-                103 => self.rows = required(amount(cursor, shape)?)?,
-                104 => self.size = required(amount(cursor, shape)?)?,
-                108 => self.decode_amounts(cursor, shape, |metrics| &mut metrics.stored_bytes)?,
-                110 => self.decode_amounts(cursor, shape, |metrics| &mut metrics.nulls)?,
-                137 => self.decode_amounts(cursor, shape, |metrics| &mut metrics.nans)?,
-                125 => self.decode_bounds(cursor, shape, |metrics| &mut metrics.lower)?,
-                128 => self.decode_bounds(cursor, shape, |metrics| &mut metrics.upper)?,
-                131 => refuse_key(cursor, shape)?,
-                132 => cursor.array(shape, |cursor, shape| {
-                    amount(cursor, shape).map(|offset| self.split_offsets.extend(offset))
-                })?,
-                134 => content = cursor.integer(shape)?.unwrap_or_default(),
-                140 => self.sort_order_id = cursor.integer(shape)?,
-                _ => cursor.skip(shape)?,
-            }
-            Ok(())
-        })?;
-        self.metrics.shrink_to_fit();
-        self.bounds.shrink_to_fit();
-        let refusal = match content {
-            0 if format.eq_ignore_ascii_case("parquet") => return Ok(None),
-            0 => format!("the data file `{}` is {format}, and linn reads only Parquet", self.path),
-            _ => format!("`{}` is a delete file, and linn does not read delete files", self.path),
-        };
-        Ok(Some(Error::unsupported(refusal)))
-    }
-
-    fn decode_amounts(
-        &mut self,
-        cursor: &mut Cursor,
-        shape: &Shape,
-        place: fn(&mut Metrics) -> &mut Option<u64>,
-    ) -> Result<()> {
-        cursor.by_field_id(shape, |cursor, id, shape| {
-            *place(self.metrics_mut(id)) = amount(cursor, shape)?;
-            Ok(())
-        })
-    }
-
-    fn decode_bounds(
-        &mut self,
-        cursor: &mut Cursor,
-        shape: &Shape,
-        place: fn(&mut Metrics) -> &mut Option<Range<u32>>,
-    ) -> Result<()> {
-        cursor.by_field_id(shape, |cursor, id, shape| {
-            if let Some(bound) = cursor.bytes(shape)?
-                && let Ok(end) = u32::try_from(self.bounds.len() + bound.len())
-            {
-                *place(self.metrics_mut(id)) = Some(self.bounds.len() as u32..end);
-                self.bounds.extend_from_slice(bound);
-            }
-            Ok(())
-        })
-    }
-
-    fn metrics_mut(&mut self, id: i32) -> &mut Metrics {
-        let position =
-            self.metrics.binary_search_by_key(&id, |metrics| metrics.id).unwrap_or_else(|position| {
-                self.metrics.insert(position, Metrics { id, ..Metrics::default() });
-                position
-            });
-        &mut self.metrics[position]
+        size_of::<Self>() + self.files.iter().chain(&self.removed).map(DataFile::bytes).sum::<usize>()
     }
 }
 

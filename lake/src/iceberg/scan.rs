@@ -3,19 +3,20 @@
 //! Each file is judged by the partition spec that it was written under, never by the table's current one.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Expr;
 use linn_common::{Error, Result, ScanFacts, ScanPart, SortColumn};
 
-use super::files::Loaded;
-use super::manifest::{DataFile, Manifest, ManifestFile, PartitionSummary};
+use super::delete_index::DeleteIndex;
+use super::manifest::{Content, DataFile, Manifest, ManifestFile, PartitionSummary};
 use super::statistics::TableStatistics;
 use super::table::{IcebergTable, SpecField};
 use super::values;
 use crate::PrunedScan;
-use crate::data::{PartitionValue, Split};
+use crate::data::{DeleteFile, DeleteKind, Origin, PartitionValue, Split};
 use crate::prune::{Extent, Predicate};
 use crate::table::parts;
 
@@ -25,22 +26,111 @@ const MIN_SPLIT_BYTES: u64 = 2 << 20;
 const MAX_SPLIT_BYTES: u64 = 128 << 20;
 
 /// A partition field, and where one manifest's files hold its value.
-type Placed<'a> = (&'a SpecField, usize);
+pub(super) type Placed<'a> = (&'a SpecField, usize);
+
+/// A live data or delete file of a snapshot.
+#[derive(Clone)]
+pub(super) struct Selected<'a> {
+    /// The position of `entry` in its list, and below that, in the low 32 bits, `index`.
+    pub id: i64,
+    pub entry: &'a ManifestFile,
+    pub manifest: Arc<Manifest>,
+    pub index: usize,
+}
+
+impl Selected<'_> {
+    pub fn file(&self) -> &DataFile {
+        &self.manifest.files[self.index]
+    }
+
+    pub fn sequence_number(&self) -> i64 {
+        self.file().sequence_number(self.entry)
+    }
+}
 
 impl IcebergTable {
     pub async fn prune(&self, filters: &[Expr]) -> Result<PrunedScan> {
-        let spec = self.scan_spec()?;
-        let statistics = self.statistics.get_or_try_init(|| TableStatistics::gather(self)).await?;
-        let predicate = Predicate::new(filters, &self.schema, &self.all_partition_fields());
-        let manifests = self.load_manifests(&predicate).await?;
-        let (mut kept, mut orders) = (Vec::new(), BTreeSet::new());
-        for (entry, manifest) in &manifests {
-            let fields = self.place(entry, manifest)?;
-            for file in manifest.files.iter().filter(|file| file.rows > 0) {
-                if predicate.may_match(&|column| self.file_extent(file, &fields, column)) {
-                    orders.insert(file.sort_order_id);
-                    kept.push((self.whole_split(file, entry.spec_id, &fields)?, &file.split_offsets));
+        let (files, deletes) = self.files_and_deletes(&self.predicate(filters)).await?;
+        self.prune_selected(files, &deletes).await
+    }
+
+    pub(super) fn predicate(&self, filters: &[Expr]) -> Predicate {
+        Predicate::new(filters, &self.schema, &self.all_partition_fields())
+    }
+
+    /// For [`Self::matches_wholly`].
+    pub(super) fn strict(&self, filters: &[Expr]) -> Predicate {
+        Predicate::dropped_by(filters, &self.schema, &self.all_partition_fields())
+    }
+
+    /// Whether metadata shows that every row of a data file passes the filters that gave `strict`.
+    pub(super) fn matches_wholly(&self, strict: &Predicate, selected: &Selected) -> bool {
+        self.place(selected.entry, &selected.manifest)
+            .is_ok_and(|fields| !strict.may_match(&|column| self.file_extent(selected.file(), &fields, column)))
+    }
+
+    /// The snapshot's data files that may hold a row that passes, and all the deletes that apply to them.
+    pub(super) async fn files_and_deletes(&self, predicate: &Predicate) -> Result<(Vec<Selected<'_>>, DeleteIndex<'_>)> {
+        let list = self.manifest_list().await?;
+        let files = self.select_among(predicate, list, |entry| !entry.holds_deletes);
+        futures::try_join!(files, self.delete_index(predicate))
+    }
+
+    /// Every delete of the partitions that may match, so also those of the rows there that do not.
+    pub(super) async fn delete_index(&self, predicate: &Predicate) -> Result<DeleteIndex<'_>> {
+        let deletes = self.select_among(predicate, self.manifest_list().await?, |entry| entry.holds_deletes);
+        Ok(DeleteIndex::new(self, deletes.await?))
+    }
+
+    /// The data files that may hold a row that passes, and the delete files whose partition may.
+    pub(super) async fn select<'a>(&self, predicate: &Predicate, list: &'a [ManifestFile]) -> Result<Vec<Selected<'a>>> {
+        self.select_among(predicate, list, |_| true).await
+    }
+
+    async fn select_among<'a>(
+        &self,
+        predicate: &Predicate,
+        list: &'a [ManifestFile],
+        is_wanted: fn(&ManifestFile) -> bool,
+    ) -> Result<Vec<Selected<'a>>> {
+        let may_match = |(_, entry): &(i64, &ManifestFile)| {
+            is_wanted(entry)
+                && entry.may_have_live_files()
+                && predicate.may_match(&|column| self.manifest_extent(entry, column))
+        };
+        let (positions, entries): (Vec<_>, Vec<_>) = (0..).zip(list).filter(may_match).unzip();
+        let mut selected = Vec::new();
+        for (position, (entry, manifest)) in positions.into_iter().zip(self.files.manifests(entries).await?) {
+            let fields = self.place(entry, &manifest)?;
+            for (index, file) in manifest.files.iter().enumerate() {
+                if entry.holds_deletes == (file.content == Content::Data) {
+                    let (manifest, file) = (&entry.path, &file.path);
+                    return Err(Error::storage(format!("`{file}` does not belong in the manifest `{manifest}`")));
                 }
+                if predicate.may_match(&|column| self.file_extent(file, &fields, column)) {
+                    let id = position << 32 | index as i64;
+                    selected.push(Selected { id, entry, manifest: manifest.clone(), index });
+                }
+            }
+        }
+        Ok(selected)
+    }
+
+    /// A scan of the data files among `files`.
+    pub(super) async fn prune_selected(&self, files: Vec<Selected<'_>>, deletes: &DeleteIndex<'_>) -> Result<PrunedScan> {
+        let statistics = self.statistics.get_or_try_init(|| TableStatistics::gather(self)).await?;
+        let (mut kept, mut orders, mut compared) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
+        for selected in &files {
+            let file = selected.file();
+            if file.content == Content::Data && file.rows > 0 {
+                let split = self.split(selected, deletes)?;
+                for delete in &split.deletes {
+                    if let DeleteKind::Equality(ids) = &delete.kind {
+                        compared.extend(ids);
+                    }
+                }
+                orders.insert(file.sort_order_id);
+                kept.push((split, &file.split_offsets));
             }
         }
         let bytes = kept.iter().fold(0, |sum: u64, (split, _)| sum.saturating_add(split.file_size));
@@ -65,26 +155,10 @@ impl IcebergTable {
             clustering: Vec::new(),
         };
         let splits = kept.into_iter().flat_map(|(file, offsets)| file.divide(offsets, target)).collect();
-        Ok(PrunedScan { facts, spec, splits })
+        Ok(PrunedScan { facts, spec: self.scan_spec(&compared)?, splits, pin: None })
     }
 
-    /// The manifests whose partition summaries leave room for a row that passes.
-    pub(super) async fn load_manifests(&self, predicate: &Predicate) -> Result<Vec<Loaded<'_>>> {
-        let Some(snapshot) = self.metadata().current_snapshot() else { return Ok(Vec::new()) };
-        let list = self.manifest_list.get_or_try_init(|| self.files.manifest_list(snapshot)).await?;
-        let live = || list.iter().filter(|entry| entry.may_have_live_files());
-        if live().any(|entry| entry.holds_deletes) {
-            return Err(Error::unsupported(
-                "the table has delete files, and linn does not read delete files; rewrite its data files with \
-                 the engine that wrote them",
-            ));
-        }
-        let may_match =
-            |entry: &&ManifestFile| predicate.may_match(&|column| self.manifest_extent(entry, column));
-        self.files.manifests(live().filter(may_match).collect()).await
-    }
-
-    fn manifest_extent<'a>(&self, entry: &'a ManifestFile, column: usize) -> Extent<'a> {
+    pub(super) fn manifest_extent<'a>(&self, entry: &'a ManifestFile, column: usize) -> Extent<'a> {
         let source = self.schema.field(column).data_type();
         let fields = self.spec_fields(entry.spec_id).iter().filter(|known| known.field.column == column);
         let extents = fields.filter_map(|known| {
@@ -94,7 +168,7 @@ impl IcebergTable {
         extents.fold(Extent::anything(source), Extent::intersect)
     }
 
-    fn file_extent<'a>(&self, file: &'a DataFile, fields: &[Placed], column: usize) -> Extent<'a> {
+    pub(super) fn file_extent<'a>(&self, file: &'a DataFile, fields: &[Placed], column: usize) -> Extent<'a> {
         let source = self.schema.field(column).data_type();
         let extents =
             fields.iter().filter(|(known, _)| known.field.column == column).filter_map(|(known, at)| {
@@ -104,7 +178,10 @@ impl IcebergTable {
                 };
                 Some(Extent::exactly(value).before(known.field.transform, source))
             });
-        extents.fold(self.metrics_extent(file, column), Extent::intersect)
+        // A delete file's bounds say nothing of the other rows of the files that it applies to.
+        let is_data = file.content == Content::Data;
+        let counted = if is_data { self.metrics_extent(file, column) } else { Extent::anything(source) };
+        extents.fold(counted, Extent::intersect)
     }
 
     pub(super) fn metrics_extent<'a>(&self, file: &'a DataFile, column: usize) -> Extent<'a> {
@@ -113,19 +190,19 @@ impl IcebergTable {
         let Some(metrics) = file.metrics(self.field_ids[column]).filter(|_| !data_type.is_nested()) else {
             return anything;
         };
-        let nulls = metrics.nulls.unwrap_or(0);
+        let nulls = metrics.nulls().unwrap_or(0);
         let [lower, upper] = file.bounds(metrics).map(|bound| values::decode(bound?, data_type));
         let counted = Extent {
-            nulls: metrics.nulls != Some(0),
-            nans: anything.nans && metrics.nans != Some(0) && nulls != file.rows,
-            values: nulls.saturating_add(metrics.nans.unwrap_or(0)) != file.rows,
+            nulls: metrics.nulls() != Some(0),
+            nans: anything.nans && metrics.nans() != Some(0) && nulls != file.rows,
+            values: nulls.saturating_add(metrics.nans().unwrap_or(0)) != file.rows,
             ..anything
         };
         counted.bounded(lower, upper, data_type)
     }
 
     /// Finds the spec's fields by id. Early writers recorded no ids, but the order is the spec's.
-    fn place(&self, entry: &ManifestFile, manifest: &Manifest) -> Result<Vec<Placed<'_>>> {
+    pub(super) fn place(&self, entry: &ManifestFile, manifest: &Manifest) -> Result<Vec<Placed<'_>>> {
         let ids = &manifest.partition_ids;
         let width = self.metadata().partition_spec_by_id(entry.spec_id).map(|spec| spec.fields().len());
         let fields = self.spec_fields(entry.spec_id).iter();
@@ -140,7 +217,10 @@ impl IcebergTable {
         }
     }
 
-    fn whole_split(&self, file: &DataFile, spec_id: i32, fields: &[Placed]) -> Result<Split> {
+    /// The whole of a data file, with its deletes.
+    pub(super) fn split(&self, selected: &Selected, deletes: &DeleteIndex) -> Result<Split> {
+        let (entry, file) = (selected.entry, selected.file());
+        let fields = self.place(entry, &selected.manifest)?;
         let partition = fields.iter().map(|(known, at)| {
             let value = file.partition.get(*at).and_then(|stored| match stored {
                 Some(bytes) => values::decode(bytes, &known.data_type)?.to_scalar(&known.data_type),
@@ -155,12 +235,31 @@ impl IcebergTable {
             })?;
             Ok(PartitionValue { field: known.field, value })
         });
-        let path = self.files.path(&file.path)?.to_string_lossy().into_owned();
+        file.check_format()?;
+        let path = self.files.path(&file.path)?;
+        let deletes = deletes.matching(entry, file).into_iter().map(|delete| self.delete_file(delete.file()));
         Ok(Split {
-            spec_id,
+            spec_id: entry.spec_id,
             partition: partition.collect::<Result<_>>()?,
+            origin: Origin {
+                id: selected.id,
+                alias: (path != *file.path).then(|| file.path.to_string()),
+                first_row_id: file.first_row_id(entry),
+                sequence_number: selected.sequence_number(),
+            },
+            deletes: deletes.collect::<Result<_>>()?,
             ..Split::whole(path, file.size, file.rows)
         })
+    }
+
+    fn delete_file(&self, file: &DataFile) -> Result<DeleteFile> {
+        file.check_format()?;
+        let kind = match (file.content, &file.blob) {
+            (Content::EqualityDeletes, _) => DeleteKind::Equality(file.equality_ids.to_vec()),
+            (_, Some(blob)) if file.is_vector() => DeleteKind::Vector(blob.clone()),
+            _ => DeleteKind::Positions,
+        };
+        Ok(DeleteFile { path: self.files.path(&file.path)?, file_size: file.size, kind })
     }
 
     /// The keys that all the orders start with. Engines disagree on where NaN and -0.0 go, so floats end them.

@@ -22,7 +22,7 @@ pub(super) fn to_arrow(schema: &spec::Schema) -> Result<ArrowSchema> {
     Ok(ArrowSchema::new(fields.collect::<Result<Fields>>()?))
 }
 
-fn field_to_arrow(field: &NestedField) -> Result<Field> {
+pub(super) fn field_to_arrow(field: &NestedField) -> Result<Field> {
     let data_type = match field.field_type.as_ref() {
         Type::Primitive(primitive) => primitive_to_arrow(primitive)?,
         Type::Struct(members) => DataType::Struct(
@@ -65,12 +65,6 @@ pub(super) fn unreadable(type_name: impl std::fmt::Display) -> Error {
     Error::unsupported(format!("linn does not read the Iceberg type `{type_name}`"))
 }
 
-pub(super) fn unread_default(column: &str) -> Error {
-    Error::unsupported(format!(
-        "column `{column}` has a default value for older rows, and linn does not read default values"
-    ))
-}
-
 /// The nearest schema that Iceberg can store, with new field ids above `last_id`.
 pub(super) fn from_arrow(schema: &ArrowSchema, last_id: i32) -> Result<spec::Schema> {
     if schema.fields().is_empty() {
@@ -78,18 +72,42 @@ pub(super) fn from_arrow(schema: &ArrowSchema, last_id: i32) -> Result<spec::Sch
     }
     refuse_duplicates(schema.fields())?;
     let mut nested = Numbering { last_id: last_id + schema.fields().len() as i32 };
-    let columns = schema.fields().iter().zip(last_id + 1..).map(|(field, id)| {
-        let stored =
-            nested.convert(field.data_type(), 0).map_err(|error| error.context(column(field.name())))?;
-        let mut stored = NestedField::new(id, field.name(), stored, !field.is_nullable());
-        stored.doc = field.metadata().get(COMMENT_KEY).map(ToString::to_string);
-        Ok(Arc::new(stored))
-    });
-    spec::Schema::builder().with_fields(columns.collect::<Result<Vec<_>>>()?).build().map_err(invalid)
+    let columns = schema.fields().iter().zip(last_id + 1..).map(|(field, id)| nested.column(id, field, 0));
+    let columns = columns.map_ok(Arc::new).collect::<Result<Vec<_>>>()?;
+    spec::Schema::builder().with_fields(columns).build().map_err(invalid)
+}
+
+/// A field to add `depth` levels down. It takes its ids from above `last_id`, which is moved on.
+pub(super) fn new_field(field: &Field, depth: usize, last_id: &mut i32) -> Result<NestedField> {
+    let mut numbering = Numbering { last_id: *last_id + 1 };
+    let stored = numbering.column(*last_id + 1, field, depth)?;
+    *last_id = numbering.last_id;
+    Ok(stored)
+}
+
+/// The nearest type that Iceberg can store. Its field ids mean nothing.
+pub(super) fn nearest(data_type: &DataType) -> Result<Type> {
+    Numbering { last_id: 0 }.convert(data_type, 0)
+}
+
+/// The fields of a struct, the element of a list, or the key and value of a map.
+pub(super) fn children(data_type: &Type) -> Vec<&NestedFieldRef> {
+    match data_type {
+        Type::Struct(members) => members.fields().iter().collect(),
+        Type::List(list) => vec![&list.element_field],
+        Type::Map(map) => vec![&map.key_field, &map.value_field],
+        Type::Primitive(_) | Type::Variant(_) => Vec::new(),
+    }
+}
+
+/// A field and all those within it, parents first.
+pub(super) fn descendants(field: &NestedField) -> Vec<&NestedField> {
+    let within = children(&field.field_type).into_iter().flat_map(|child| descendants(child));
+    [field].into_iter().chain(within).collect()
 }
 
 pub(super) fn is_storable(data_type: &DataType) -> bool {
-    Numbering { last_id: 0 }.convert(data_type, 0).is_ok()
+    nearest(data_type).is_ok()
 }
 
 struct Numbering {
@@ -97,6 +115,13 @@ struct Numbering {
 }
 
 impl Numbering {
+    fn column(&mut self, id: i32, field: &Field, depth: usize) -> Result<NestedField> {
+        let stored = self.convert(field.data_type(), depth).map_err(|error| error.context(column(field.name())))?;
+        let mut stored = NestedField::new(id, field.name(), stored, !field.is_nullable());
+        stored.doc = field.metadata().get(COMMENT_KEY).map(ToString::to_string);
+        Ok(stored)
+    }
+
     fn convert(&mut self, data_type: &DataType, depth: usize) -> Result<Type> {
         use DataType::*;
         if depth > MAX_NESTING {

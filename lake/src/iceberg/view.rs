@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::{fingerprint, invalid, types};
 use crate::catalog::{Catalog, Ident, Versioned};
-use crate::{CATALOG, View, ViewDefinition, data};
+use crate::{View, ViewDefinition, data};
 
 const DIALECT: &str = "linn";
 /// In a version's summary: its columns' own types, of which Iceberg lacks some, such as intervals.
@@ -42,8 +42,8 @@ pub(crate) fn view_metadata(
         .with_timestamp_ms(chrono::Utc::now().timestamp_millis())
         .with_summary(summary.map(|(key, value)| (key.to_string(), value)).into())
         .with_representations(representations.map_err(|error| Error::internal(error.to_string()))?)
-        .with_default_catalog(Some(CATALOG.to_string()))
-        .with_default_namespace(NamespaceIdent::new(definition.default_namespace.clone()))
+        .with_default_catalog(Some(definition.default_catalog.clone()))
+        .with_default_namespace(NamespaceIdent::from_strs(definition.default_namespace.split('.')).map_err(invalid)?)
         .build();
     let properties = definition.properties.clone().into_iter().collect();
     let builder = match replaced {
@@ -55,7 +55,7 @@ pub(crate) fn view_metadata(
         None => {
             let uuid = Uuid::new_v4();
             ViewMetadataBuilder::new(
-                catalog.new_location(ident, uuid),
+                catalog.root().map(|root| ident.folder(root, uuid)).unwrap_or_default(),
                 schema,
                 version,
                 ViewFormatVersion::V1,
@@ -87,6 +87,7 @@ pub(crate) fn describe_view(ident: &Ident, view: &Versioned<ViewMetadata>) -> Re
     let definition = ViewDefinition {
         sql: text.sql.clone(),
         schema: Arc::new(Schema::new(columns.collect::<Fields>())),
+        default_catalog: version.default_catalog().unwrap_or(&ident.catalog).clone(),
         default_namespace: version.default_namespace().join("."),
         properties: view.metadata.properties().clone().into_iter().collect(),
     };

@@ -60,6 +60,13 @@ impl<'a> Extent<'a> {
         }
     }
 
+    /// Whether some value, NULL or NaN could be in both.
+    pub fn overlaps(self, other: Self) -> bool {
+        let both = self.intersect(other);
+        let is_crossed = both.lower.zip(both.upper).is_some_and(|(lower, upper)| lower > upper);
+        both.nulls || both.nans || (both.values && !is_crossed)
+    }
+
     /// Turns the extent of a partition field into that of its source column.
     pub fn before(self, transform: Transform, source: &DataType) -> Self {
         let number = |bound: &Option<Value>| match bound {

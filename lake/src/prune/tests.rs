@@ -23,9 +23,18 @@ fn text(value: &str) -> ScalarValue {
 
 /// Whether a file of exactly these values is kept, judged by its bounds or by its partition values.
 fn keeps(filter: &Expr, rows: &[ScalarValue], partition: Option<Transform>) -> bool {
+    may_match(Predicate::new, filter, rows, partition)
+}
+
+fn may_match(
+    translate: fn(&[Expr], &Schema, &[PartitionField]) -> Predicate,
+    filter: &Expr,
+    rows: &[ScalarValue],
+    partition: Option<Transform>,
+) -> bool {
     let source = rows[0].data_type();
     let fields = partition.map(|transform| PartitionField { column: 0, transform });
-    let predicate = Predicate::new(std::slice::from_ref(filter), &schema(&source), fields.as_slice());
+    let predicate = translate(std::slice::from_ref(filter), &schema(&source), fields.as_slice());
     let transform = partition.unwrap_or(Transform::Identity);
     let stored: Vec<_> = rows.iter().map(|row| transform::apply_scalar(transform, row).unwrap()).collect();
     let values = || stored.iter().filter_map(Value::from_scalar);
@@ -182,7 +191,7 @@ fn draw_filter(random: &mut fastrand::Rng, source: &DataType, casts: &[DataType]
 }
 
 #[test]
-fn no_file_with_a_passing_row_is_ever_pruned() {
+fn no_file_is_wrongly_taken_to_pass_not_at_all_or_whole() {
     use DataType::*;
     use Transform::*;
     let numeric = vec![Bucket(3), Truncate(4)];
@@ -196,6 +205,7 @@ fn no_file_with_a_passing_row_is_ever_pruned() {
         (TIMESTAMP, vec![Date32], vec![Bucket(3), Year, Month, Day, Hour]),
     ];
     let (context, mut random, mut pruned) = (SessionContext::new(), fastrand::Rng::with_seed(1), 0);
+    let mut whole = 0;
     for (source, casts, transforms) in &columns {
         let schema = Arc::new(schema(source));
         let names = DFSchema::try_from(schema.clone()).unwrap();
@@ -216,9 +226,15 @@ fn no_file_with_a_passing_row_is_ever_pruned() {
                         );
                         pruned += 1;
                     }
+                    if !may_match(Predicate::dropped_by, &filter, &rows, partition) {
+                        let passed = passing.as_boolean().true_count();
+                        assert_eq!(passed, rows.len(), "{filter} on {rows:?} by {partition:?}");
+                        whole += 1;
+                    }
                 }
             }
         }
     }
     assert!(pruned > 5000, "only {pruned} files were pruned");
+    assert!(whole > 3000, "only {whole} files passed whole");
 }

@@ -9,6 +9,7 @@ use std::ops::Bound::{Excluded, Included, Unbounded};
 use arrow::array::AsArray;
 use arrow::datatypes::{DataType, Int32Type, Schema, TimeUnit};
 use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{BinaryExpr, Expr, Like, Operator};
 use linn_common::{PartitionField, Transform};
 use linn_functions::transform;
@@ -24,6 +25,12 @@ impl Predicate {
     pub fn new(filters: &[Expr], schema: &Schema, partitioning: &[PartitionField]) -> Self {
         let translator = Translator { schema, partitioning };
         Self::All(filters.iter().map(|filter| translator.translate(filter, true, 0)).collect())
+    }
+
+    /// What every row meets that some filter drops. So where this cannot match, all rows pass.
+    pub fn dropped_by(filters: &[Expr], schema: &Schema, partitioning: &[PartitionField]) -> Self {
+        let translator = Translator { schema, partitioning };
+        Self::Any(filters.iter().map(|filter| translator.false_or_null(filter, 0)).collect())
     }
 }
 
@@ -55,6 +62,34 @@ impl Translator<'_> {
     fn translate(&self, expr: &Expr, wanted: bool, depth: usize) -> Predicate {
         let understood = if depth < MAX_DEPTH { self.understand(expr, wanted, depth + 1) } else { None };
         understood.unwrap_or(Predicate::ANYTHING)
+    }
+
+    fn false_or_null(&self, expr: &Expr, depth: usize) -> Predicate {
+        use Operator::*;
+        let is_false = || self.translate(expr, false, depth);
+        match expr {
+            Expr::BinaryExpr(BinaryExpr { op: op @ (And | Or), .. }) if depth < MAX_DEPTH => {
+                let parts = chain(expr, *op).into_iter().map(|part| self.false_or_null(part, depth + 1));
+                if *op == And { Predicate::Any(parts.collect()) } else { Predicate::All(parts.collect()) }
+            }
+            Expr::IsTrue(inner) if depth < MAX_DEPTH => self.false_or_null(inner, depth + 1),
+            Expr::IsNull(_) | Expr::IsNotNull(_) | Expr::IsNotTrue(_) | Expr::IsNotFalse(_) => is_false(),
+            Expr::BinaryExpr(BinaryExpr { op: IsDistinctFrom | IsNotDistinctFrom, .. }) => is_false(),
+            _ => {
+                // Nothing else that is understood is NULL unless one of its columns is.
+                let makes_nulls = |node: &Expr| {
+                    Ok(matches!(node, Expr::TryCast(_)) || literal(node).is_some_and(ScalarValue::is_null))
+                };
+                if expr.exists(makes_nulls).unwrap_or(true) {
+                    return Predicate::ANYTHING;
+                }
+                let nulls = expr.column_refs().into_iter().map(|column| {
+                    let position = self.schema.index_of(&column.name);
+                    position.map_or(Predicate::ANYTHING, |position| Predicate::Column(position, Test::Null))
+                });
+                Predicate::Any(nulls.chain([is_false()]).collect())
+            }
+        }
     }
 
     fn understand(&self, expr: &Expr, wanted: bool, depth: usize) -> Option<Predicate> {

@@ -67,14 +67,3 @@ async fn partition_values_prune() {
     let (date, kind) = (field((0, Transform::Identity)), field((2, Transform::Identity)));
     assert_eq!(layouts(&evolved), [vec![date], vec![date, kind]]);
 }
-
-#[tokio::test]
-async fn deletes_and_defaults_are_refused() {
-    let Some(tables) = Foreign::find().await else { return };
-    assert_fails(
-        tables.scan("equality_deletes/warehouse/mydb/mytable", &[]).await,
-        "does not read delete files",
-    );
-    let with_defaults = "add_columns_with_defaults/default.db/add_columns_with_defaults";
-    assert_fails(tables.scan(with_defaults, &[]).await, "column `col_boolean` has a default value");
-}

@@ -5,7 +5,7 @@ use iceberg::spec::{FormatVersion, Manifest, ManifestList};
 use linn_common::{Error, ErrorKind};
 
 use super::*;
-use crate::{Alteration, PartitionFieldRef};
+use crate::{Alteration, AsOf, MetadataTable, PartitionFieldRef};
 
 async fn prune(lake: &Lake, filter: Expr) -> PrunedScan {
     lake.table().await.prune(&[filter]).await.unwrap()
@@ -36,11 +36,12 @@ async fn a_manifest_that_its_summary_rules_out_is_not_read() {
     lake.insert(20..40).await;
     let is_gone = Arc::new(std::sync::atomic::AtomicBool::new(false));
     let gone = is_gone.clone();
-    let check: PathCheck =
-        Arc::new(move |path| match path == first && gone.load(std::sync::atomic::Ordering::Relaxed) {
+    let check: PathCheck = Arc::new(move |path| {
+        match Path::new(path) == first && gone.load(std::sync::atomic::Ordering::Relaxed) {
             true => Err(Error::denied("the first manifest")),
             false => Ok(()),
-        });
+        }
+    });
     let table = lake.warehouse.open_iceberg(&lake.metadata_file().await, check).await.unwrap();
     assert_eq!(table.prune(&[]).await.unwrap().facts.kept_rows, 40);
     is_gone.store(true, std::sync::atomic::Ordering::Relaxed);
@@ -209,10 +210,11 @@ async fn no_changed_byte_of_a_manifest_or_list_causes_a_panic() {
 
 #[tokio::test]
 async fn what_is_not_read_is_refused_by_name() {
-    let cases: [(&str, Json, &str); 4] = [
+    let cases: [(&str, Json, &str); 5] = [
+        ("/schemas/0/fields/1/type", "unknown".into(), "the Iceberg type `unknown`"),
         ("/schemas/0/fields/1/type", "geometry".into(), "the Iceberg type `geometry`"),
         ("/format-version", 4.into(), "format version 4"),
-        ("/snapshots/0/manifest-list", "s3://bucket/list.avro".into(), "on `s3` storage"),
+        ("/snapshots/0/manifest-list", "hdfs://host/list.avro".into(), "hdfs"),
         ("/schemas/0/fields/1/type", "decimal(60, 2)".into(), "decimal(60"),
     ];
     for (pointer, value, words) in cases {
@@ -234,11 +236,7 @@ async fn a_table_by_path_is_its_newest_version_and_every_file_is_checked() {
     assert_fails(lake.warehouse.begin_insert(&table).await, "can only be read");
     for kind in ["json", "avro", "parquet"] {
         let check: PathCheck =
-            Arc::new(
-                move |path| {
-                    if path.extension() == Some(kind.as_ref()) { Err(Error::denied(kind)) } else { Ok(()) }
-                },
-            );
+            Arc::new(move |path| if path.ends_with(kind) { Err(Error::denied(kind)) } else { Ok(()) });
         assert_fails(
             async { lake.warehouse.open_iceberg(&folder, check).await?.prune(&[]).await }.await,
             kind,
@@ -251,4 +249,97 @@ async fn a_table_by_path_is_its_newest_version_and_every_file_is_checked() {
         lake.warehouse.open_iceberg(lake.folder.path().to_str().unwrap(), any_path()).await,
         "no Iceberg table",
     );
+}
+
+#[tokio::test]
+async fn metadata_answers_only_what_it_proves() {
+    let lake = Lake::new().await;
+    let fields = [
+        ("part", DataType::Utf8View),
+        ("n", DataType::Int64),
+        ("x", DataType::Float64),
+        ("s", DataType::Utf8View),
+    ];
+    let fields = fields.map(|(name, data_type)| Field::new(name, data_type, true));
+    let mut definition = TableDefinition::new(Arc::new(Schema::new(fields.to_vec())));
+    definition.partitioning = vec![field((0, Transform::Identity))];
+    lake.warehouse.create_table(&name("t"), &definition, IfExists::Fail).await.unwrap();
+    let long = "a partition whose name is longer than a bound";
+    let columns: Vec<ArrayRef> = vec![
+        Arc::new(StringViewArray::from(vec![long, long, "b", "b", "c"])),
+        Arc::new(Int64Array::from(vec![Some(5), None, Some(-3), Some(9), None])),
+        Arc::new(arrow::array::Float64Array::from(vec![1.5, f64::NAN, 0.0, 2.0, 4.0])),
+        Arc::new(StringViewArray::from(vec!["k", "l", "m", "m", "m"])),
+    ];
+    insert(&lake.warehouse, &lake.table().await, columns).await.unwrap();
+    let table = lake.table().await;
+    let proven = async |filters: &[Expr]| {
+        let exact = table.exact(filters, &[0, 1, 2, 3]).await.unwrap()?;
+        let show = |bound: &Option<ScalarValue>| bound.as_ref().map_or("?".into(), ToString::to_string);
+        let columns =
+            exact.columns.iter().map(|c| format!("{} {}..{}", c.nulls.unwrap(), show(&c.min), show(&c.max)));
+        Some(format!("{}: {}", exact.rows, columns.collect::<Vec<_>>().join(", ")))
+    };
+    let part = |name: &str| col("part").eq(lit(ScalarValue::Utf8View(Some(name.into()))));
+    // The sign of a zero is not recorded, and neither is whether a string was cut short.
+    assert_eq!(proven(&[]).await.unwrap(), format!("5: 0 {long}..c, 2 -3..9, 0 ?..NaN, 0 ?..?"));
+    assert_eq!(proven(&[part("c")]).await.unwrap(), "1: 0 c..c, 1 NULL..NULL, 0 4..4, 0 m..m");
+    assert_eq!(
+        proven(&[part("z")]).await.unwrap(),
+        "0: 0 NULL..NULL, 0 NULL..NULL, 0 NULL..NULL, 0 NULL..NULL"
+    );
+    // The first file has a NULL beside its 5.
+    assert_eq!(proven(&[col("n").gt(lit(-9_i64))]).await, None);
+}
+
+#[tokio::test]
+async fn no_changed_value_of_the_metadata_causes_a_panic() {
+    fn pointers(json: &Json, path: String) -> Vec<String> {
+        let children: Vec<_> = match json {
+            Json::Object(members) => members.iter().map(|(key, value)| (key.clone(), value)).collect(),
+            Json::Array(items) => items.iter().enumerate().map(|(at, item)| (at.to_string(), item)).collect(),
+            _ => Vec::new(),
+        };
+        let within = children.into_iter().flat_map(|(key, child)| pointers(child, format!("{path}/{key}")));
+        within.chain([path.clone()]).collect()
+    }
+    let lake = Lake::with_table(&[(0, Transform::Bucket(2)), (1, Transform::Identity)]).await;
+    lake.insert(0..8).await;
+    let (whole, file) = (lake.metadata().await, lake.folder.path().join("changed.metadata.json"));
+    let values: [Json; 6] =
+        [Json::Null, (-1).into(), 2.into(), i64::MAX.into(), i64::MIN.into(), "void".into()];
+    let (mut read, mut refused) = (0, 0);
+    for (pointer, value) in itertools::iproduct!(pointers(&whole, String::new()), values) {
+        let mut json = whole.clone();
+        *json.pointer_mut(&pointer).unwrap() = value.clone();
+        std::fs::write(&file, json.to_string()).unwrap();
+        let reading = async {
+            let table = lake.warehouse.open_iceberg(file.to_str().unwrap(), any_path()).await?;
+            for (_, kind) in MetadataTable::NAMES {
+                table.metadata_table(kind).await?;
+            }
+            table.prune(&[col("id").eq(lit(1_i64))]).await?;
+            table.as_of(&AsOf::Time(i64::MAX))?.exact(&[], &[0, 1]).await
+        };
+        match reading.await {
+            Ok(_) => read += 1,
+            Err(error) if error.kind == ErrorKind::Internal => panic!("{pointer} = {value}: {error}"),
+            Err(_) => refused += 1,
+        }
+    }
+    assert!(read > 0 && refused > 0);
+}
+
+#[tokio::test]
+async fn a_manifest_is_read_once_for_all_statements() {
+    let lake = Lake::with_table(&[]).await;
+    lake.insert(0..8).await;
+    let (warehouse, file) = (lake.reopen().await, lake.metadata_file().await);
+    let rows = async || {
+        let table = warehouse.open_iceberg(&file, any_path()).await.unwrap();
+        table.prune(&[]).await.unwrap().facts.kept_rows
+    };
+    assert_eq!(rows().await, 8);
+    std::fs::remove_file(lake.files("-m0.avro").remove(0)).unwrap();
+    assert_eq!(rows().await, 8);
 }

@@ -1,7 +1,7 @@
 //! Finds a table's columns in a file, and gives their values the table's types.
 //!
 //! A field with an id is found by that id or, in a file without ids, through the name mapping. One without is
-//! found by name. Position never counts, and what a file lacks is NULL.
+//! found by name. Position never counts, and what a file lacks has its default, or is NULL.
 
 use std::sync::Arc;
 
@@ -12,12 +12,16 @@ use linn_common::{Error, Result};
 
 use super::Footer;
 use crate::data::types::cast_exactly;
-use crate::data::{MappedField, ScanSpec, Split, engine_type, field_id};
+use crate::data::{FieldDefault, MappedField, MetadataColumn, ScanSpec, Split, engine_type, field_id};
 
 /// Where the values of one of a table's columns come from, for one file.
 pub enum Binding {
     Constant(ScalarValue),
     Stored(StoredColumn),
+    /// This number plus the row's position in the file.
+    Counted(i64),
+    /// A stored column whose NULLs stand for the values of a binding that reads nothing.
+    Filled(StoredColumn, Box<Binding>),
 }
 
 #[derive(Clone)]
@@ -31,23 +35,53 @@ pub struct StoredColumn {
     wanted: FieldRef,
     /// The name mapping of its children.
     mapping: Arc<[MappedField]>,
+    defaults: Arc<[FieldDefault]>,
 }
 
 impl Binding {
-    /// Binds the column at `position` of the spec's schema.
+    /// Binds the column at `position` of the spec's schema, or a metadata column beyond it.
     pub fn new(spec: &ScanSpec, position: usize, split: &Split, footer: &Footer) -> Result<Self> {
-        let wanted = &spec.schema.fields()[position];
-        let data_type = engine_type(wanted.data_type());
-        if let Some(value) = split.constant(position) {
-            return Ok(Self::Constant(value.cast_to(&data_type)?));
+        let Some(wanted) = spec.schema.fields().get(position) else {
+            return Self::of_metadata(spec, spec.metadata_column(position)?, split, footer);
+        };
+        match split.constant(position) {
+            Some(value) => Ok(Self::Constant(value.cast_to(&engine_type(wanted.data_type()))?)),
+            None => Self::of_field(spec, wanted, footer),
         }
+    }
+
+    fn of_metadata(spec: &ScanSpec, column: MetadataColumn, split: &Split, footer: &Footer) -> Result<Self> {
+        let (origin, number) = (&split.origin, |value| Self::Constant(ScalarValue::Int64(value)));
+        let inherited = match column {
+            MetadataColumn::File => {
+                return Ok(Self::Constant(ScalarValue::Utf8View(Some(split.recorded_path().to_string()))));
+            }
+            MetadataColumn::FileId => return Ok(number(Some(origin.id))),
+            MetadataColumn::Position => return Ok(Self::Counted(0)),
+            MetadataColumn::RowId => origin.first_row_id.map_or(number(None), Self::Counted),
+            MetadataColumn::LastSequenceNumber => number(origin.first_row_id.map(|_| origin.sequence_number)),
+        };
+        Ok(match Self::of_field(spec, &column.field().into(), footer)? {
+            Self::Stored(stored) => Self::Filled(stored, Box::new(inherited)),
+            _ => inherited,
+        })
+    }
+
+    /// Binds a top-level field, whether or not the spec's schema has it.
+    pub fn of_field(spec: &ScanSpec, wanted: &FieldRef, footer: &Footer) -> Result<Self> {
         let Some(root) = find(wanted, footer.fields(), &spec.name_mapping) else {
-            return Ok(Self::Constant(ScalarValue::try_new_null(&data_type)?));
+            return absent(wanted, &spec.defaults).map(Self::Constant);
         };
         let stored = Arc::clone(&footer.fields()[root]);
-        let leaf = if stored.data_type().is_nested() { None } else { footer.leaves(root).next() };
-        let mapping = children(wanted, &spec.name_mapping).into();
-        let column = StoredColumn { root, leaf, stored, data_type, wanted: Arc::clone(wanted), mapping };
+        let column = StoredColumn {
+            root,
+            leaf: if stored.data_type().is_nested() { None } else { footer.leaves(root).next() },
+            defaults: if stored.data_type().is_nested() { spec.defaults[..].into() } else { Arc::default() },
+            stored,
+            data_type: engine_type(wanted.data_type()),
+            wanted: Arc::clone(wanted),
+            mapping: children(wanted, &spec.name_mapping).into(),
+        };
         // Statistics are cast too, so a type that cannot be read must be refused before they prune anything.
         column.conform(new_null_array(column.stored.data_type(), 0))?;
         Ok(Self::Stored(column))
@@ -59,7 +93,7 @@ impl StoredColumn {
         if !self.data_type.is_nested() && *values.data_type() == self.data_type {
             return Ok(values);
         }
-        let conformed = conform(&values, self.wanted.data_type(), &self.mapping);
+        let conformed = conform(&values, self.wanted.data_type(), &self.mapping, &self.defaults);
         conformed.map_err(|error| Error::storage(format!("column `{}`: {error}", self.wanted.name())))
     }
 
@@ -83,15 +117,25 @@ fn find(wanted: &Field, stored: &Fields, mapping: &[MappedField]) -> Option<usiz
     }
 }
 
+/// The value of a field in a file that lacks it.
+fn absent(field: &Field, defaults: &[FieldDefault]) -> Result<ScalarValue> {
+    let id = field_id(field);
+    match defaults.iter().find(|default| Some(default.field_id) == id) {
+        Some(default) => Ok(default.value.clone()),
+        None if field.is_nullable() || id.is_none() => Ok(ScalarValue::try_new_null(&engine_type(field.data_type()))?),
+        None => Err(Error::storage(format!("it lacks `{}`, which must have a value", field.name()))),
+    }
+}
+
 fn children<'a>(field: &Field, mapping: &'a [MappedField]) -> &'a [MappedField] {
     let entry = field_id(field).and_then(|id| mapping.iter().find(|entry| entry.field_id == Some(id)));
     entry.map_or(&[], |entry| &entry.fields)
 }
 
 /// Gives `values` the engine's form of `wanted`, whose children `mapping` describes.
-fn conform(values: &ArrayRef, wanted: &DataType, mapping: &[MappedField]) -> Result<ArrayRef> {
+fn conform(values: &ArrayRef, wanted: &DataType, mapping: &[MappedField], defaults: &[FieldDefault]) -> Result<ArrayRef> {
     let child =
-        |values: &ArrayRef, field: &Field| conform(values, field.data_type(), children(field, mapping));
+        |values: &ArrayRef, field: &Field| conform(values, field.data_type(), children(field, mapping), defaults);
     let result = engine_type(wanted);
     Ok(match (values.data_type(), wanted, &result) {
         (DataType::Null, ..) => new_null_array(&result, values.len()),
@@ -99,7 +143,7 @@ fn conform(values: &ArrayRef, wanted: &DataType, mapping: &[MappedField]) -> Res
             let parent = values.as_struct();
             let columns = fields.iter().map(|field| match find(field, stored, mapping) {
                 Some(index) => child(parent.column(index), field),
-                None => Ok(new_null_array(&engine_type(field.data_type()), values.len())),
+                None => Ok(absent(field, defaults)?.to_array_of_size(values.len())?),
             });
             let (columns, nulls) = (columns.collect::<Result<_>>()?, parent.nulls().cloned());
             Arc::new(StructArray::try_new_with_length(plain.clone(), columns, nulls, values.len())?)

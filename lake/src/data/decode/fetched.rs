@@ -8,7 +8,7 @@ use linn_common::Result;
 use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 
-use crate::data::storage::InputFile;
+use crate::storage::InputFile;
 
 #[derive(Clone)]
 pub struct Fetched {
@@ -18,21 +18,24 @@ pub struct Fetched {
 }
 
 impl Fetched {
-    /// Ranges that touch are fetched as one.
-    pub async fn new(file: &InputFile, mut ranges: Vec<Range<u64>>) -> Result<Self> {
-        ranges.sort_by_key(|range| range.start);
-        ranges.dedup_by(|next, last| {
-            let touches = next.start <= last.end;
-            if touches {
-                last.end = last.end.max(next.end);
-            }
-            touches
-        });
-        let mut parts = Vec::with_capacity(ranges.len());
-        for range in ranges {
-            parts.push((range.start, file.read(range).await?));
+    /// One for each list of ranges. All are asked for at once, so that a remote file needs few requests.
+    pub async fn each(file: &InputFile, mut lists: Vec<Vec<Range<u64>>>) -> Result<Vec<Self>> {
+        for ranges in &mut lists {
+            ranges.sort_by_key(|range| range.start);
+            ranges.dedup_by(|next, last| {
+                let touches = next.start <= last.end;
+                if touches {
+                    last.end = last.end.max(next.end);
+                }
+                touches
+            });
         }
-        Ok(Self { parts: parts.into(), file_size: file.size() })
+        let mut bytes = file.read_ranges(&lists.concat()).await?.into_iter();
+        let fetched = lists.iter().map(|ranges| Self {
+            parts: ranges.iter().map(|range| range.start).zip(&mut bytes).collect(),
+            file_size: file.size(),
+        });
+        Ok(fetched.collect())
     }
 
     /// All that was fetched from `start` on, which must be at least `length` bytes.

@@ -18,7 +18,7 @@ use parquet::file::serialized_reader::SerializedPageReader;
 use super::fetched::Fetched;
 use super::page::{DataPage, Dictionary, Layout, Values, view};
 use super::rows::{Part, Rows};
-use crate::data::storage::damaged;
+use crate::storage::damaged;
 
 /// Strings are copied out of their pages if they would keep alive this many rows for each of their own.
 const SPARSE: usize = 16;
@@ -147,7 +147,7 @@ impl FlatReader {
     }
 
     fn parts<'a>(&'a self, rows: &'a Rows) -> impl Iterator<Item = (&'a DataPage, Part<'a>)> {
-        self.pages.iter().filter_map(|page| Some((page, rows.within(&page.rows)?)))
+        self.pages.iter().flat_map(|page| rows.within(page.rows.clone()).map(move |part| (page, part)))
     }
 
     fn assemble(&self, parts: &[(&DataPage, Part)], count: usize) -> Result<ArrayRef> {
@@ -209,12 +209,13 @@ fn gather_text(parts: &[(&DataPage, Part)], count: usize, nulls: Option<NullBuff
     let mut buffers: Vec<Buffer> = dictionary.into_iter().collect();
     let mut out = Vec::with_capacity(count);
     let mut rows_kept_alive = 0;
-    for (page, part) in parts {
+    for of_page in parts.chunk_by(|a, b| std::ptr::eq(a.0, b.0)) {
+        let (page, parts) = (of_page[0].0, of_page.iter().map(|(_, part)| part));
         match page.values.as_ref() {
-            Values::Views { views, .. } => gather(page, part, views, &mut out, |view| view),
+            Values::Views { views, .. } => parts.for_each(|part| gather(page, part, views, &mut out, |view| view)),
             Values::Spans { spans, data } => {
                 let (bytes, buffer) = (data.as_slice(), buffers.len() as u32);
-                gather(page, part, spans, &mut out, |span| view(bytes, span, buffer));
+                parts.for_each(|part| gather(page, part, spans, &mut out, |span| view(bytes, span, buffer)));
                 buffers.push(data.clone());
                 rows_kept_alive += page.rows.len();
             }

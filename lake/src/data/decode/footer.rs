@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use arrow::datatypes::{DataType, FieldRef, Fields, Schema, TimeUnit};
 use futures::FutureExt;
 use linn_common::{Error, Result};
-use moka::sync::Cache;
+use moka::future::Cache;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::arrow::parquet_to_arrow_schema;
 use parquet::basic::Type;
@@ -16,9 +16,11 @@ use parquet::file::page_index::index_reader::decode_offset_index;
 use parquet::file::page_index::offset_index::PageLocation;
 use parquet::schema::types::ColumnDescPtr;
 
-use crate::data::storage::{FileVersion, InputFile, damaged};
+use crate::storage::{FileVersion, InputFile, damaged};
 
 const CACHE_BYTES: u64 = 128 << 20;
+/// So much of a remote file's end is asked for first, in the hope that it holds the whole footer.
+const LIKELY_FOOTER_BYTES: u64 = 32 << 10;
 
 static CACHE: LazyLock<Cache<FileVersion, Footer>> = LazyLock::new(|| {
     let weight = |_: &FileVersion, footer: &Footer| {
@@ -36,26 +38,46 @@ pub async fn without_panic<T>(reading: impl Future<Output = Result<T>>) -> Resul
     })
 }
 
+/// Runs a load that other scans may wait for in a task of its own, as its caller may stop being polled.
+pub async fn shared<T: Send + 'static>(
+    loading: impl Future<Output = Result<T, Arc<Error>>> + Send + 'static,
+) -> Result<T> {
+    let loaded = tokio::spawn(loading).await.map_err(|error| Error::internal(error.to_string()))?;
+    loaded.map_err(Arc::unwrap_or_clone)
+}
+
 #[derive(Clone)]
 pub struct Footer(ArrowReaderMetadata);
 
 impl Footer {
     pub async fn load(file: &InputFile) -> Result<Self> {
-        if let Some(footer) = CACHE.get(file.version()) {
+        if let Some(footer) = CACHE.get(file.version()).await {
             return Ok(footer);
         }
-        let end = file.size().saturating_sub(8);
-        let length = match *file.read(end..file.size()).await? {
-            [a, b, c, d, b'P', b'A', b'R', b'1'] => u64::from(u32::from_le_bytes([a, b, c, d])),
+        if file.is_remote() {
+            let file = file.clone();
+            return shared(async move { CACHE.try_get_with_by_ref(file.version(), without_panic(Self::read(&file))).await })
+                .await;
+        }
+        // Reading a local footer never waits, so the load cannot be left half done.
+        CACHE.try_get_with_by_ref(file.version(), without_panic(Self::read(file))).await.map_err(Arc::unwrap_or_clone)
+    }
+
+    async fn read(file: &InputFile) -> Result<Self> {
+        let tail_start = file.size().saturating_sub(if file.is_remote() { LIKELY_FOOTER_BYTES } else { 8 });
+        let (tail, end) = (file.read(tail_start..file.size()).await?, file.size().saturating_sub(8));
+        let length = match *tail {
+            [.., a, b, c, d, b'P', b'A', b'R', b'1'] => u64::from(u32::from_le_bytes([a, b, c, d])),
             [.., b'P', b'A', b'R', b'E'] => {
                 return Err(Error::unsupported("it is an encrypted Parquet file"));
             }
             _ => return Err(Error::storage("it is not a Parquet file, or its end is cut off")),
         };
         let start = end.checked_sub(length).ok_or_else(|| damaged("its footer is longer than itself"))?;
-        let footer = Self::decode(&file.read(start..end).await?)?;
-        CACHE.insert(file.version().clone(), footer.clone());
-        Ok(footer)
+        match start.checked_sub(tail_start) {
+            Some(skip) => Self::decode(&tail[skip as usize..tail.len() - 8]),
+            None => Self::decode(&file.read(start..end).await?),
+        }
     }
 
     fn decode(bytes: &[u8]) -> Result<Self> {
@@ -86,6 +108,11 @@ impl Footer {
 
     pub fn rows(&self, group: usize) -> u32 {
         self.parquet().row_group(group).num_rows() as u32
+    }
+
+    /// The position in the file of a row group's first row.
+    pub fn first_row(&self, group: usize) -> u64 {
+        (0..group).map(|earlier| u64::from(self.rows(earlier))).sum()
     }
 
     /// From the first byte of a row group's columns to the last.

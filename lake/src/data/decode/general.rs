@@ -13,7 +13,7 @@ use parquet::arrow::arrow_reader::{
 
 use super::fetched::Fetched;
 use super::{BATCH_ROWS, Footer, Rows};
-use crate::data::storage::damaged;
+use crate::storage::damaged;
 
 /// Past a gap of this many unwanted rows, starting afresh beats decoding them.
 const FAR: u32 = 4 * BATCH_ROWS as u32;
@@ -71,7 +71,7 @@ impl GeneralReader {
         let parts = self
             .batches
             .iter()
-            .filter_map(|(held, values)| Some(rows.within(held)?.take(values, held.start)));
+            .flat_map(|(held, values)| rows.within(held.clone()).map(|part| part.take(values, held.start)));
         let parts = parts.collect::<Result<Vec<_>>>()?;
         Ok(concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<&dyn Array>>())?)
     }

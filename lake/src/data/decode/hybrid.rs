@@ -4,7 +4,7 @@ use arrow::array::BooleanBufferBuilder;
 use arrow::buffer::NullBuffer;
 use linn_common::Result;
 
-use crate::data::storage::damaged;
+use crate::storage::damaged;
 
 type Unpacker = fn(&[u8], &mut [[u32; 8]]);
 

@@ -15,21 +15,25 @@ mod rows;
 mod statistics;
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use arrow::array::ArrayRef;
+use arrow::array::{Array, ArrayRef, Int64Array};
+use arrow::compute::is_not_null;
+use arrow::compute::kernels::zip::zip;
 use datafusion::common::ScalarValue;
-use linn_common::Result;
+use futures::future::try_join_all;
+use linn_common::{Error, Result};
 use parquet::file::page_index::offset_index::PageLocation;
 
 pub use binding::{Binding, StoredColumn, common_type};
 use fetched::Fetched;
 use flat::FlatReader;
-pub use footer::{Footer, without_panic};
+pub use footer::{Footer, shared, without_panic};
 use general::GeneralReader;
 pub use rows::Rows;
 pub use statistics::Zones;
 
-use super::storage::InputFile;
+use crate::storage::InputFile;
 
 /// The most rows in a batch.
 pub const BATCH_ROWS: usize = 8192;
@@ -39,31 +43,36 @@ pub const BATCH_ROWS: usize = 8192;
 /// Rows may be asked for more than once, but each must either have been asked for before or lie after all
 /// that were: what lies between is skipped for good.
 pub enum ColumnReader {
-    /// A partition value, or the NULL of a column that the file lacks.
+    /// A partition value, or the default of a column that the file lacks.
     Constant(ScalarValue),
     Decoded(ArrayRef),
     Flat(Box<FlatReader>, StoredColumn),
     General(Box<GeneralReader>, StoredColumn),
+    /// This number plus the row's own.
+    Counted(i64),
+    /// The values of the first, and where they are NULL, those of the second.
+    Filled(Box<ColumnReader>, Box<ColumnReader>),
 }
 
-impl ColumnReader {
-    /// Fetches what it takes to decode the rows in `ranges` of row group `group`.
-    pub async fn open(
-        binding: &Binding,
+/// How a stored column will be decoded, once its bytes are there.
+enum Decoder {
+    Flat { leaf: usize, layout: page::Layout, pages: Option<Vec<PageLocation>> },
+    General,
+}
+
+impl Decoder {
+    /// Also gives the bytes that it needs for the rows in `ranges`.
+    async fn choose(
+        column: &StoredColumn,
         file: &InputFile,
         footer: &Footer,
         group: usize,
         ranges: &[Range<u32>],
-    ) -> Result<Self> {
-        let column = match binding {
-            Binding::Constant(value) => return Ok(Self::Constant(value.clone())),
-            Binding::Stored(column) => column.clone(),
-        };
-        let rows = footer.rows(group);
-        let stored = column.stored.data_type();
-        if let Some(chunk) = column.leaf.map(|leaf| footer.chunk(group, leaf))
-            && let Some(layout) = page::Layout::of(chunk, stored)
+    ) -> Result<(Self, Vec<Range<u64>>)> {
+        if let Some(leaf) = column.leaf
+            && let Some(layout) = page::Layout::of(footer.chunk(group, leaf), column.stored.data_type())
         {
+            let (chunk, rows) = (footer.chunk(group, leaf), footer.rows(group));
             let is_whole = matches!(ranges, [only] if *only == (0..rows));
             let pages = if is_whole { None } else { footer::page_locations(file, chunk, rows).await? };
             let whole = footer::byte_range(chunk)?;
@@ -71,19 +80,65 @@ impl ColumnReader {
                 Some(pages) => bytes_of_pages(pages, whole.start, rows, ranges),
                 None => vec![whole],
             };
-            let bytes = Fetched::new(file, wanted).await?;
-            let reader = FlatReader::new(bytes, chunk, pages, rows, layout, stored.clone())?;
-            return Ok(Self::Flat(Box::new(reader), column));
+            return Ok((Self::Flat { leaf, layout, pages }, wanted));
         }
         let chunks = footer.leaves(column.root).map(|leaf| footer::byte_range(footer.chunk(group, leaf)));
-        let bytes = Fetched::new(file, chunks.collect::<Result<_>>()?).await?;
-        Ok(Self::General(Box::new(GeneralReader::new(bytes, footer, group, column.root)), column))
+        Ok((Self::General, chunks.collect::<Result<_>>()?))
+    }
+}
+
+impl ColumnReader {
+    /// Fetches what it takes to decode the rows in `ranges` of row group `group`, for all columns together.
+    pub async fn open(
+        bindings: &[Binding],
+        file: &InputFile,
+        footer: &Footer,
+        group: usize,
+        ranges: &[Range<u32>],
+    ) -> Result<Vec<Self>> {
+        let mut choices = Vec::new();
+        for binding in bindings {
+            if let Binding::Stored(column) | Binding::Filled(column, _) = binding {
+                choices.push(Decoder::choose(column, file, footer, group, ranges));
+            }
+        }
+        let (decoders, wanted): (Vec<_>, _) = try_join_all(choices).await?.into_iter().unzip();
+        let mut stored = decoders.into_iter().zip(Fetched::each(file, wanted).await?);
+        bindings.iter().map(|binding| Self::new(binding, &mut stored, footer, group)).collect()
+    }
+
+    fn new(
+        binding: &Binding,
+        stored: &mut impl Iterator<Item = (Decoder, Fetched)>,
+        footer: &Footer,
+        group: usize,
+    ) -> Result<Self> {
+        let column = match binding {
+            Binding::Constant(value) => return Ok(Self::Constant(value.clone())),
+            Binding::Counted(start) => return Ok(Self::Counted(start.wrapping_add_unsigned(footer.first_row(group)))),
+            Binding::Stored(column) | Binding::Filled(column, _) => column.clone(),
+        };
+        let reader = match stored.next().ok_or_else(|| Error::internal("a column was not fetched"))? {
+            (Decoder::Flat { leaf, layout, pages }, bytes) => {
+                let (chunk, data_type) = (footer.chunk(group, leaf), column.stored.data_type().clone());
+                let reader = FlatReader::new(bytes, chunk, pages, footer.rows(group), layout, data_type)?;
+                Self::Flat(Box::new(reader), column)
+            }
+            (Decoder::General, bytes) => {
+                Self::General(Box::new(GeneralReader::new(bytes, footer, group, column.root)), column)
+            }
+        };
+        Ok(match binding {
+            Binding::Filled(_, rest) => Self::Filled(reader.into(), Self::new(rest, stored, footer, group)?.into()),
+            _ => reader,
+        })
     }
 
     /// Decompresses the pages that hold `rows`. [`Self::read`] does that too if need be.
     pub fn load(&mut self, rows: &Rows) -> Result<()> {
         match self {
-            Self::Constant(_) | Self::Decoded(_) => Ok(()),
+            Self::Constant(_) | Self::Decoded(_) | Self::Counted(_) => Ok(()),
+            Self::Filled(stored, _) => stored.load(rows),
             Self::Flat(reader, _) => reader.load(rows),
             Self::General(reader, _) => reader.load(rows),
         }
@@ -96,13 +151,23 @@ impl ColumnReader {
             Self::Decoded(values) => rows.take(values, 0),
             Self::Flat(reader, column) => column.conform(reader.read(rows)?),
             Self::General(reader, column) => column.conform(reader.read(rows)?),
+            Self::Counted(start) => {
+                let mut list = Vec::with_capacity(rows.len());
+                rows.append_to(&mut list);
+                Ok(Arc::new(Int64Array::from_iter_values(list.into_iter().map(|row| start.wrapping_add(row.into())))))
+            }
+            Self::Filled(stored, rest) => match stored.read(rows)? {
+                values if values.null_count() == 0 => Ok(values),
+                values => Ok(zip(&is_not_null(&values)?, &values, &rest.read(rows)?)?),
+            },
         }
     }
 
     /// Forgets the rows before `row`.
     pub fn release(&mut self, row: u32) {
         match self {
-            Self::Constant(_) | Self::Decoded(_) => {}
+            Self::Constant(_) | Self::Decoded(_) | Self::Counted(_) => {}
+            Self::Filled(stored, _) => stored.release(row),
             Self::Flat(reader, _) => reader.release(row),
             Self::General(reader, _) => reader.release(row),
         }

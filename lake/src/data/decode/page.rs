@@ -15,7 +15,7 @@ use parquet::column::page::Page;
 use parquet::file::metadata::ColumnChunkMetaData;
 
 use super::hybrid;
-use crate::data::storage::damaged;
+use crate::storage::damaged;
 
 /// How a column's plain values are stored, and what they become.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

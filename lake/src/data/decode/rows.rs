@@ -7,14 +7,19 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::take;
 use linn_common::Result;
 
+/// Shorter runs, on average, are read faster as a list.
+const SHORTEST_RUNS: usize = 24;
+
 /// Ascending row numbers, counted from the start of the row group.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Rows {
     Range(Range<u32>),
+    /// Long ranges, none empty, with few rows between them: what deletes leave. They are copied, not gathered.
+    Runs(Vec<Range<u32>>),
     List(Vec<u32>),
 }
 
-/// Those of some [`Rows`] that lie in one page.
+/// Some [`Rows`] that lie in one page.
 pub enum Part<'a> {
     Range(Range<u32>),
     List(&'a [u32]),
@@ -23,9 +28,35 @@ pub enum Part<'a> {
 impl Rows {
     pub const NONE: Self = Self::Range(0..0);
 
+    /// The rows of `window` but for `gaps`, which ascend and lie within it.
+    pub fn around(window: Range<u32>, gaps: impl Iterator<Item = u32>) -> Self {
+        let (mut runs, mut start) = (Vec::new(), window.start);
+        for gap in gaps.chain([window.end]) {
+            if start < gap {
+                runs.push(start..gap);
+            }
+            start = gap.saturating_add(1);
+        }
+        match &runs[..] {
+            [] => Self::NONE,
+            [only] => Self::Range(only.clone()),
+            _ if runs.len() * SHORTEST_RUNS <= window.len() => Self::Runs(runs),
+            _ => Self::List(runs.into_iter().flatten().collect()),
+        }
+    }
+
+    pub fn append_to(&self, list: &mut Vec<u32>) {
+        match self {
+            Self::Range(range) => list.extend(range.clone()),
+            Self::Runs(runs) => runs.iter().for_each(|run| list.extend(run.clone())),
+            Self::List(rows) => list.extend_from_slice(rows),
+        }
+    }
+
     pub fn len(&self) -> usize {
         match self {
             Self::Range(range) => range.len(),
+            Self::Runs(runs) => runs.iter().map(ExactSizeIterator::len).sum(),
             Self::List(list) => list.len(),
         }
     }
@@ -38,23 +69,21 @@ impl Rows {
     pub fn first_from(&self, row: u32) -> Option<u32> {
         match self {
             Self::Range(range) => Some(range.start.max(row)).filter(|first| *first < range.end),
+            Self::Runs(runs) => runs.get(runs.partition_point(|run| run.end <= row)).map(|run| run.start.max(row)),
             Self::List(list) => list.get(list.partition_point(|listed| *listed < row)).copied(),
         }
     }
 
-    /// `None` if no row is in `span`.
-    pub fn within(&self, span: &Range<u32>) -> Option<Part<'_>> {
-        match self {
-            Self::Range(range) => {
-                let shared = range.start.max(span.start)..range.end.min(span.end);
-                (!shared.is_empty()).then_some(Part::Range(shared))
-            }
-            Self::List(list) => {
-                let list = &list[list.partition_point(|row| *row < span.start)..];
-                let list = &list[..list.partition_point(|row| *row < span.end)];
-                (!list.is_empty()).then_some(Part::List(list))
-            }
-        }
+    /// The rows that are in `span`, in parts none of which is empty.
+    pub fn within(&self, span: Range<u32>) -> impl Iterator<Item = Part<'_>> {
+        let (runs, list): (&[Range<u32>], &[u32]) = match self {
+            Self::Range(range) => (std::slice::from_ref(range), &[]),
+            Self::Runs(runs) => (&runs[runs.partition_point(|run| run.end <= span.start)..], &[]),
+            Self::List(list) => (&[], &list[list.partition_point(|row| *row < span.start)..]),
+        };
+        let list = &list[..list.partition_point(|row| *row < span.end)];
+        let shared = runs.iter().map(move |run| run.start.max(span.start)..run.end.min(span.end));
+        shared.take_while(|run| !run.is_empty()).map(Part::Range).chain((!list.is_empty()).then_some(Part::List(list)))
     }
 
     /// The rows whose bit is set; `keep` has one for each.
@@ -72,6 +101,13 @@ impl Rows {
         let mut kept = Vec::with_capacity(count);
         match &self {
             Self::Range(range) => kept.extend(keep.set_indices_u32().map(|index| range.start + index)),
+            Self::Runs(runs) => {
+                let mut first = 0;
+                for run in runs {
+                    kept.extend(keep.slice(first, run.len()).set_indices_u32().map(|index| run.start + index));
+                    first += run.len();
+                }
+            }
             Self::List(list) => kept.extend(keep.set_indices().map(|index| list[index])),
         }
         Self::List(kept)
@@ -81,6 +117,7 @@ impl Rows {
     pub fn take(&self, values: &ArrayRef, first: u32) -> Result<ArrayRef> {
         match self {
             Self::Range(range) => Part::Range(range.clone()).take(values, first),
+            Self::Runs(runs) => Part::List(&runs.iter().cloned().flatten().collect::<Vec<_>>()).take(values, first),
             Self::List(list) => Part::List(list).take(values, first),
         }
     }

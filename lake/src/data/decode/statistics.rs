@@ -17,7 +17,7 @@ use parquet::file::page_index::index_reader::decode_column_index;
 use parquet::file::page_index::offset_index::OffsetIndexMetaData;
 
 use super::{Binding, Footer, StoredColumn, footer};
-use crate::data::storage::{InputFile, damaged};
+use crate::storage::{InputFile, damaged};
 
 /// One column over some runs of rows. The bounds have the table's type, and NaN counts as the greatest value.
 pub struct Zones {
@@ -28,7 +28,7 @@ pub struct Zones {
 }
 
 impl Zones {
-    /// One zone for each of `groups`; `None` for a nested column.
+    /// One zone for each of `groups`; `None` for a nested or computed column.
     pub fn of_groups(binding: &Binding, footer: &Footer, groups: &[usize]) -> Result<Option<Self>> {
         let rows = UInt64Array::from_iter_values(groups.iter().map(|group| footer.rows(*group).into()));
         let column = match binding {
@@ -39,6 +39,7 @@ impl Zones {
                 return Ok(Some(Self { min: bound.clone(), max: bound, nulls, rows }));
             }
             Binding::Stored(column) => column,
+            Binding::Counted(_) | Binding::Filled(..) => return Ok(None),
         };
         let Some((leaf, converter)) = converter(column, footer) else { return Ok(None) };
         let metadata = || groups.iter().map(|group| footer.parquet().row_group(*group));

@@ -11,6 +11,7 @@ use super::Scan;
 use super::filters::{GroupFilters, Keys};
 use super::key_range::Cut;
 use crate::data::decode::{BATCH_ROWS, ColumnReader, Rows};
+use crate::data::deletes::Deletes;
 
 /// Rows wait for a full batch across at most this many rows of the file, whose pages stay in memory.
 const LONGEST_WAIT: u32 = 8 * BATCH_ROWS as u32;
@@ -21,6 +22,8 @@ pub struct Cursor {
     ranges: VecDeque<Range<u32>>,
     /// Set if the row group may have keys outside the split's range.
     cut: Option<Cut>,
+    /// With the position in the file of the row group's first row.
+    deletes: Option<(Arc<Deletes>, u64)>,
     filters: GroupFilters,
     /// Rows that have passed and are not yet emitted.
     passed: Vec<u32>,
@@ -33,9 +36,14 @@ impl Cursor {
             columns,
             ranges: ranges.into(),
             cut,
+            deletes: None,
             filters: GroupFilters::new(keys, rows),
             passed: Vec::new(),
         }
+    }
+
+    pub fn without(self, deletes: Option<(Arc<Deletes>, u64)>) -> Self {
+        Self { deletes, ..self }
     }
 
     pub fn next(&mut self, scan: &Scan) -> Result<Option<RecordBatch>> {
@@ -53,8 +61,12 @@ impl Cursor {
                 self.ranges.pop_front();
             }
             let window_rows = window.len();
-            let mut rows = Rows::Range(window);
-            if let Some(cut) = &self.cut {
+            // Deletes come first, so that no filter fails on a row that is gone.
+            let mut rows = match &self.deletes {
+                Some((deletes, first_row)) => deletes.apply(*first_row, window, &mut self.columns)?,
+                None => Rows::Range(window),
+            };
+            if let Some(cut) = self.cut.as_ref().filter(|_| !rows.is_empty()) {
                 rows = cut.narrow(&mut self.columns, rows)?;
             }
             let rows = self.filters.apply(scan, &mut self.columns, rows, window_rows)?;
@@ -63,10 +75,7 @@ impl Cursor {
             }
             // A filter on an output column could otherwise skip these rows on its way to the next window.
             scan.output.iter().try_for_each(|column| self.columns[*column].load(&rows))?;
-            match rows {
-                Rows::Range(rows) => self.passed.extend(rows),
-                Rows::List(rows) => self.passed.extend_from_slice(&rows),
-            }
+            rows.append_to(&mut self.passed);
         }
         let count = self.passed.len().min(BATCH_ROWS);
         let rows = match self.passed[..count] {

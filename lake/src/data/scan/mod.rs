@@ -1,16 +1,16 @@
 //! Reads splits, and decodes as little of them as the filters allow.
 //!
-//! Partition values rule out a file, and statistics a row group or a page ([`prune`]). The filters then
-//! narrow what is left, column by column ([`filters`]), and only the rows that pass them all are decoded for
-//! the output ([`cursor`]).
+//! Partition values rule out a file, and statistics a row group or a page ([`prune`]). Deletes and
+//! then the filters narrow what is left, column by column ([`filters`]), and only the rows that pass them all
+//! are decoded for the output ([`cursor`]).
 
-mod csv;
 mod cursor;
 mod filters;
 mod key_range;
 mod parquet;
 mod prune;
 mod request;
+mod text;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -20,15 +20,15 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 use futures::stream::{self, BoxStream, StreamExt};
 use linn_common::{Error, Result};
 
-use self::csv::CsvSplit;
 use self::cursor::Cursor;
 use self::filters::Filters;
 use self::parquet::ParquetSplit;
 pub use self::parquet::{RowGroup, row_groups};
 pub use self::request::{KeySet, RuntimeFilter, ScanColumn, ScanMetrics, ScanRequest};
+use self::text::TextSplit;
 use super::decode::without_panic;
-use super::storage::{InputFile, naming};
-use super::{FileFormat, ScanSpec, Split, engine_type};
+use crate::storage::naming;
+use super::{FileFormat, HeldDeletes, ScanSpec, Split, engine_type};
 
 /// Reads the splits of one partition of a scan, and learns from each how to order the filters for the next.
 /// Clones share what they learn.
@@ -44,13 +44,14 @@ struct Scan {
     schema: SchemaRef,
     filters: Filters,
     metrics: Arc<ScanMetrics>,
+    deletes: Arc<HeldDeletes>,
 }
 
 impl Scanner {
     pub fn new(spec: Arc<ScanSpec>, request: ScanRequest) -> Result<Self> {
         let fields = request.columns.iter().map(|column| match spec.schema.fields().get(column.position) {
             Some(field) => Ok(Field::new(&column.name, engine_type(field.data_type()), true)),
-            None => Err(Error::internal(format!("the scanned table has no column {}", column.position))),
+            None => Ok(Field::new(&column.name, spec.metadata_column(column.position)?.field().data_type().clone(), true)),
         });
         let columns = Schema::new(fields.collect::<Result<Vec<_>>>()?);
         let output =
@@ -62,6 +63,7 @@ impl Scanner {
             output,
             filters: Filters::new(&columns, &request.filters, request.runtime_filters)?,
             metrics: request.metrics,
+            deletes: request.deletes,
         })))
     }
 
@@ -91,7 +93,7 @@ struct SplitReader {
 
 enum Source {
     Parquet(ParquetSplit),
-    Csv(CsvSplit),
+    Text(TextSplit),
     RuledOut,
 }
 
@@ -113,7 +115,7 @@ impl SplitReader {
             };
             self.cursor = match source {
                 Source::Parquet(split) => split.next_group(scan).await?,
-                Source::Csv(split) => split.next_group(scan).await?,
+                Source::Text(split) => split.next_group(scan).await?,
                 Source::RuledOut => None,
             };
             if self.cursor.is_none() {
@@ -125,14 +127,11 @@ impl SplitReader {
 
 impl Source {
     async fn open(scan: &Scan, split: &Split) -> Result<Self> {
-        if !split.deletes.is_empty() {
-            return Err(Error::unsupported("it has delete files, which linn does not read"));
-        }
         if !prune::partition_may_match(scan, split)? {
             scan.metrics.pruned_rows.fetch_add(split.rows, Ordering::Relaxed);
             return Ok(Self::RuledOut);
         }
-        let file = InputFile::open(&split.path, Arc::clone(&scan.metrics)).await?;
+        let file = scan.spec.storage.open(&split.path, Some(split.file_size), Arc::clone(&scan.metrics)).await?;
         // Some tables state wrong sizes. That harms only byte offsets, and a footer shows that a file is complete.
         let needs_offsets = !split.is_whole() || scan.spec.format != FileFormat::Parquet;
         if needs_offsets && file.size() != split.file_size {
@@ -146,14 +145,10 @@ impl Source {
         }
         Ok(match &scan.spec.format {
             FileFormat::Parquet => Self::Parquet(ParquetSplit::open(scan, split, file).await?),
-            FileFormat::Csv(_) if split.key_range.is_some() => {
-                return Err(Error::internal("a CSV file cannot be cut by key"));
+            FileFormat::Text(_) if split.key_range.is_some() => {
+                return Err(Error::internal("a text file cannot be cut by key"));
             }
-            FileFormat::Csv(layouts) => {
-                let layout =
-                    layouts.get(&split.path).ok_or_else(|| Error::internal("a CSV file has no layout"))?;
-                Self::Csv(CsvSplit::open(split, layout, file))
-            }
+            FileFormat::Text(format) => Self::Text(TextSplit::open(split, format, file)?),
         })
     }
 }

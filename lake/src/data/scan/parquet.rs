@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use arrow::array::{Array, ArrayRef};
+use arrow::datatypes::FieldRef;
 use datafusion::common::ScalarValue;
 use linn_common::Result;
 
@@ -13,8 +14,9 @@ use super::cursor::Cursor;
 use super::key_range::Cut;
 use super::{Scan, prune};
 use crate::data::decode::{Binding, ColumnReader, Footer, Zones, without_panic};
-use crate::data::storage::{InputFile, damaged, naming};
-use crate::data::{ScanSpec, Split};
+use crate::storage::{InputFile, damaged, naming};
+use crate::data::deletes::Deletes;
+use crate::data::{ScanSpec, Split, field_id};
 
 /// One row group, and what its statistics say about one column. `None` means unknown.
 #[derive(Clone, Debug, PartialEq)]
@@ -31,7 +33,7 @@ pub struct RowGroup {
 /// For each of the table's `columns`, the row groups of a Parquet split in file order. Footers are cached.
 pub async fn row_groups(spec: &ScanSpec, split: &Split, columns: &[usize]) -> Result<Vec<Vec<RowGroup>>> {
     let read = async {
-        let file = InputFile::open(&split.path, Arc::default()).await?;
+        let file = spec.storage.open(&split.path, Some(split.file_size), Arc::default()).await?;
         let footer = Footer::load(&file).await?;
         let groups = groups_of(split, &file, &footer)?;
         let column = |position: &usize| {
@@ -76,8 +78,9 @@ fn groups_of(split: &Split, file: &InputFile, footer: &Footer) -> Result<Vec<usi
 pub struct ParquetSplit {
     file: InputFile,
     footer: Footer,
-    /// The scan's columns, then the key of `cut` if it is not among them.
+    /// The scan's columns, then those that only `cut` and `deletes` need.
     bindings: Vec<Binding>,
+    deletes: Option<Arc<Deletes>>,
     cut: Option<Cut>,
     /// The row groups still to come, and whether the exact filters leave anything of each.
     groups: VecDeque<(usize, bool)>,
@@ -94,10 +97,26 @@ impl ParquetSplit {
             Cut { column: positions.iter().take_while(|position| **position != range.column).count(), range }
         });
         let bindings = positions.iter().map(|position| Binding::new(&scan.spec, *position, split, &footer));
-        let bindings = bindings.collect::<Result<Vec<_>>>()?;
+        let mut bindings = bindings.collect::<Result<Vec<_>>>()?;
         let groups = groups_of(split, &file, &footer)?;
         let may_match = prune::groups_that_may_match(scan, &bindings, &footer, &groups)?;
-        Ok(Self { file, footer, bindings, cut, groups: groups.into_iter().zip(may_match).collect() })
+        let mut deletes = None;
+        if may_match.contains(&true) && !(split.deletes.is_empty() && split.removed.is_empty()) {
+            let bind = |key: &FieldRef| {
+                let is_key = |column: &FieldRef| !key.data_type().is_nested() && field_id(column) == field_id(key);
+                let position = scan.spec.schema.fields().iter().position(is_key);
+                if let Some(read) = positions.iter().position(|read| Some(*read) == position) {
+                    return Ok(read);
+                }
+                bindings.push(match position {
+                    Some(position) => Binding::new(&scan.spec, position, split, &footer)?,
+                    None => Binding::of_field(&scan.spec, key, &footer)?,
+                });
+                Ok(bindings.len() - 1)
+            };
+            deletes = Some(Arc::new(Deletes::load(&scan.spec, split, &scan.deletes, bind).await?));
+        }
+        Ok(Self { file, footer, bindings, deletes, cut, groups: groups.into_iter().zip(may_match).collect() })
     }
 
     pub async fn next_group(&mut self, scan: &Scan) -> Result<Option<Cursor>> {
@@ -105,7 +124,9 @@ impl ParquetSplit {
             let Self { file, footer, bindings, .. } = &*self;
             let keys = scan.filters.keys();
             let mut ranges = Vec::new();
-            if may_match {
+            let deletes = self.deletes.clone().map(|deletes| (deletes, footer.first_row(group)));
+            let is_gone = deletes.as_ref().is_some_and(|(deletes, first)| deletes.covers(*first, footer.rows(group)));
+            if may_match && !is_gone {
                 ranges = prune::rows_that_may_match(scan, &keys, bindings, file, footer, group).await?;
             }
             let cut = self.cut_down(group, &mut ranges).await?;
@@ -114,12 +135,10 @@ impl ParquetSplit {
             if kept == 0 {
                 continue;
             }
-            let needed = scan.positions.len().max(cut.as_ref().map_or(0, |cut| cut.column + 1));
-            let mut columns = Vec::with_capacity(needed);
-            for binding in &bindings[..needed] {
-                columns.push(ColumnReader::open(binding, file, footer, group, &ranges).await?);
-            }
-            return Ok(Some(Cursor::new(columns, ranges, keys, cut)));
+            let is_needed = cut.is_some() || deletes.is_some();
+            let needed = if is_needed { &bindings[..] } else { &bindings[..scan.positions.len()] };
+            let columns = ColumnReader::open(needed, file, footer, group, &ranges).await?;
+            return Ok(Some(Cursor::new(columns, ranges, keys, cut).without(deletes)));
         }
         Ok(None)
     }

@@ -17,7 +17,7 @@ use super::filters::{Keys, Predicate, Test};
 use super::{KeySet, Scan};
 use crate::data::Split;
 use crate::data::decode::{Binding, Footer, Zones};
-use crate::data::storage::InputFile;
+use crate::storage::InputFile;
 
 /// Keeps something that rarely helps from being tried every time.
 #[derive(Default)]

@@ -9,6 +9,8 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Expr;
 use linn_common::Result;
 
+use crate::data::HeldDeletes;
+
 #[derive(Clone, Default)]
 pub struct ScanRequest {
     /// The columns that the output, the filters and the runtime filters use.
@@ -19,12 +21,14 @@ pub struct ScanRequest {
     pub filters: Vec<Expr>,
     pub runtime_filters: Vec<Arc<dyn RuntimeFilter>>,
     pub metrics: Arc<ScanMetrics>,
+    /// Shared by the scanners of one scan, so that each delete file is counted once.
+    pub deletes: Arc<HeldDeletes>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ScanColumn {
     pub name: String,
-    /// The column's position in the table's schema.
+    /// The column's position in the table's schema. [`crate::data::MetadataColumn::ALL`] follow its last.
     pub position: usize,
 }
 

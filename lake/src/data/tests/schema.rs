@@ -91,12 +91,12 @@ async fn files_by_path_are_united_by_name() {
     let expected = ["1|x|NULL", "2|x|NULL", "4294967295|NULL|1970-01-01T00:00:00.001500Z"];
     assert_eq!(lines(&read_path(folder.path().join("*.parquet")).await.unwrap()), expected);
     let FileSet { facts, .. } =
-        FileSet::open(list_files(folder.path().to_str().unwrap()).await.unwrap()).await.unwrap();
+        open_path(folder.path()).await.unwrap();
     assert_eq!((facts.table_rows, facts.table_files, facts.columns[2].null_share), (3, 2, Some(2.0 / 3.0)));
     assert_eq!(facts.columns[0].max, Some(4_294_967_295_i64.into()));
 
     write(folder.path().join("c.parquet"), &batch([("kind", ints(&[1]))]), sized(9, 9));
     assert!(read_path(folder.path()).await.unwrap_err().message.starts_with("column `kind` is Int32 in"));
     assert!(read_path(folder.path().join("*.csv")).await.unwrap_err().message.starts_with("no file matches"));
-    assert!(read_path("s3://bucket/key").await.unwrap_err().message.ends_with("not s3://"));
+    assert!(read_path("hdfs://host/key").await.unwrap_err().message.contains("hdfs"));
 }
