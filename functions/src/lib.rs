@@ -17,5 +17,5 @@ pub use aggregates::single_value;
 pub use compile::{aggregate, physical};
 pub use failure::can_fail;
 pub use registry::{Registry, registry};
-pub use scalars::{only_row, quotient, scale_interval};
+pub use scalars::{in_place, only_row, quotient, scale_interval};
 pub use simplify::simplify;

@@ -20,6 +20,7 @@ mod divider;
 mod estimate;
 mod explain;
 mod memo;
+mod metadata;
 pub mod normalize;
 mod plan;
 mod prepare;
@@ -30,7 +31,8 @@ mod settings;
 pub mod sql;
 mod stages;
 
-pub use explain::{Actuals, NodeActuals};
+pub use explain::{Actuals, Line, NodeActuals};
+pub use metadata::{Oracle, Question};
 pub use plan::Plan;
 pub use prepare::{Prepared, ScanRequest, prepare};
 pub use settings::{ClusterSize, JoinStrategy, Settings};

@@ -1,12 +1,13 @@
 //! A finished plan: what to run, how long it stays good, and how to show it.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use linn_common::{PartitionField, Result, ScanFacts, Sendable, SortColumn};
 use linn_proto::plan::Stage;
 
-use crate::explain::{Actuals, Explanation, MemoReport};
+use crate::explain::{Actuals, Explanation, Line, MemoReport};
 use crate::memo::Memo;
 use crate::search::Outcome;
 use crate::{ClusterSize, ScanRequest, Settings, stages};
@@ -111,6 +112,11 @@ impl Plan {
     /// The lines of EXPLAIN or, with `actuals`, of EXPLAIN ANALYZE.
     pub fn explain(&self, facts: &[ScanFacts], actuals: Option<&Actuals>) -> Vec<String> {
         self.explanation.lines(facts, actuals, self.executors)
+    }
+
+    /// What EXPLAIN draws: the query, then each CTE that is computed once.
+    pub fn trees(&self) -> &Arc<[Line]> {
+        &self.explanation.trees
     }
 
     /// The lines of EXPLAIN (MEMO). The groups are listed only if [`Settings::explain_memo`] was set.

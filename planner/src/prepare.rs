@@ -4,11 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use datafusion::common::Column;
+use datafusion::logical_expr::lit;
 use linn_common::{Error, Result, ScanFacts};
 
 use crate::algebra::{CteId, Expr, Query, Rel, Scan, Table, substitute};
 use crate::cost::CostModel;
 use crate::memo::Memo;
+use crate::metadata::{self, Oracle};
 use crate::normalize::{normalize, shareable};
 use crate::search::search;
 use crate::{ClusterSize, Plan, Settings};
@@ -48,7 +50,10 @@ pub fn prepare(query: Query) -> Result<Prepared> {
         variants.push(normalize(query.clone(), &shared)?);
     }
     variants.insert(0, normalize(query, &BTreeSet::new())?);
+    Ok(Prepared { scans: scans_of(&variants)?, variants })
+}
 
+fn scans_of(variants: &[Query]) -> Result<Vec<ScanRequest>> {
     let mut scans = Vec::new();
     let roots = variants.iter().flat_map(|query| query.ctes.iter().map(|cte| &cte.rel).chain([&query.root]));
     for rel in roots.flat_map(Rel::nodes) {
@@ -59,7 +64,7 @@ pub fn prepare(query: Query) -> Result<Prepared> {
             }
         }
     }
-    Ok(Prepared { variants, scans })
+    Ok(scans)
 }
 
 /// The sets of CTEs worth trying to share: all of them and, if there are two, each alone.
@@ -75,6 +80,26 @@ impl Prepared {
     /// The scans to prune. `plan::Scan::source` is a position in this list.
     pub fn scans(&self) -> &[ScanRequest] {
         &self.scans
+    }
+
+    /// Puts what `ask` can tell from metadata in the place of aggregates, and drops their scans.
+    pub fn answer_from_metadata(&mut self, ask: &mut Oracle) -> Result<()> {
+        self.variants.iter_mut().try_for_each(|query| metadata::answer(query, ask))?;
+        self.scans = scans_of(&self.variants)?;
+        Ok(())
+    }
+
+    /// If the query has one row for each that a single scan lets through, that scan's filters.
+    pub fn whole_condition(&self) -> Result<Option<Vec<Expr>>> {
+        let mut root = self.variants.first().map(|query| &query.root);
+        while let Some(Rel::Project { input, .. }) = root {
+            root = Some(input);
+        }
+        Ok(match root {
+            Some(Rel::Scan(scan)) => Some(ScanRequest::of(scan)?.filters),
+            Some(Rel::Values { rows, .. }) if rows.is_empty() => Some(vec![lit(false)]),
+            _ => None,
+        })
     }
 
     /// Finds the cheapest plan. `facts` has an entry for each of [`Self::scans`].

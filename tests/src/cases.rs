@@ -3,6 +3,9 @@
 //! A record can be limited with `onlyif` or `skipif` and one of the labels `cluster`, `one-process`, `auto`,
 //! `broadcast`, `repartition` and `colocated`. `CASES=joins` in the environment runs only the files whose names
 //! contain `joins`.
+//!
+//! A file that sets `'copy-on-write'` runs with `'merge-on-read'` in its place too, and in format versions 2 and 3:
+//! each `TBLPROPERTIES` that starts with a `write.` property is given the version.
 
 use std::path::{Path, PathBuf};
 
@@ -22,9 +25,11 @@ pub struct Setup {
 pub fn run_cases(binary: impl AsRef<Path>, setup: Setup) {
     let mut failures = Vec::new();
     for file in case_files() {
-        let server = Server::start(&binary, setup.executors);
-        failures.extend(run_file(&server, &file, setup));
-        failures.extend(check_placement(&server, setup).map(|fault| format!("{}: {fault}", file.display())));
+        for (name, text) in variants(&file, setup) {
+            let server = Server::start(&binary, setup.executors);
+            failures.extend(run_file(&server, &name, &text, setup));
+            failures.extend(check_placement(&server, setup).map(|fault| format!("{name}: {fault}")));
+        }
     }
     assert!(failures.is_empty(), "{} failed under {setup:?}:\n\n{}", failures.len(), failures.join("\n\n"));
 }
@@ -42,7 +47,30 @@ fn case_files() -> Vec<PathBuf> {
     files
 }
 
-fn run_file(server: &Server, file: &Path, setup: Setup) -> Vec<String> {
+/// The texts to run, each with a name. All write modes and format versions join alike, so only a cluster that
+/// chooses its own strategies runs them all.
+fn variants(file: &Path, setup: Setup) -> Vec<(String, String)> {
+    const COPY: &str = "'copy-on-write'";
+    const MERGE: &str = "'merge-on-read'";
+    let text = std::fs::read_to_string(file).expect("the file can be read");
+    if !text.contains(COPY) {
+        return vec![(file.display().to_string(), text)];
+    }
+    let chosen: &[(&str, u8)] = match (setup.strategy, setup.executors) {
+        ("auto", 1..) => &[(COPY, 2), (COPY, 3), (MERGE, 2), (MERGE, 3)],
+        ("auto" | "broadcast", _) => &[(MERGE, 2)],
+        ("repartition", _) => &[(MERGE, 3)],
+        _ => &[(COPY, 3)],
+    };
+    let variant = |(mode, version): &(&str, u8)| {
+        let properties = format!("TBLPROPERTIES ('format-version' = '{version}', 'write.");
+        let text = text.replace(COPY, mode).replace("TBLPROPERTIES ('write.", &properties);
+        (format!("{} ({mode}, version {version})", file.display()), text)
+    };
+    chosen.iter().map(variant).collect()
+}
+
+fn run_file(server: &Server, name: &str, text: &str, setup: Setup) -> Vec<String> {
     let mut runner = Runner::new(|| {
         let client = server.connect();
         client.run(&format!("SET linn.join_strategy = '{}'", setup.strategy));
@@ -50,7 +78,7 @@ fn run_file(server: &Server, file: &Path, setup: Setup) -> Vec<String> {
     });
     runner.add_label(if setup.executors == 0 { "one-process" } else { "cluster" });
     runner.add_label(setup.strategy);
-    match sqllogictest::parse_file(file) {
+    match sqllogictest::parse_with_name(text, name) {
         Ok(records) => {
             records.into_iter().filter_map(|r| runner.run(r).err()).map(|e| e.to_string()).collect()
         }

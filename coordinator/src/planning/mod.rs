@@ -3,25 +3,29 @@
 //! All of it runs in one go on a planning thread, which waits for the catalog where it must.
 
 mod cache;
+mod copies;
+mod metadata;
 mod resolve;
+mod supplied;
 mod threads;
 
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
-use linn_common::{Result, ScanFacts, Sendable};
-use linn_lake::{Analysis, Write};
-use linn_planner::algebra::{Columns, Query, Rel, Scan, Table, Target};
-use linn_planner::bind::{Context, InsertTarget, bind};
-use linn_planner::sql::{Identifier, ParsedQuery};
-use linn_planner::{ClusterSize, Plan};
+use arrow::datatypes::{DataType, SchemaRef};
+use datafusion::common::ScalarValue;
+use linn_common::{Error, Result, ScanFacts, Sendable};
+use linn_planner::algebra::{Expr, Query};
+use linn_planner::bind::{self, Context, InsertTarget, bind};
+use linn_planner::sql::{Constant, ParsedQuery};
+use linn_planner::{ClusterSize, Plan, Prepared};
 
 use crate::cluster::Source;
 use crate::coordinator::Engine;
 use crate::session::Scope;
 use cache::Key;
 pub use cache::PlanCache;
-pub use resolve::{Found, Resolved, load};
+pub use resolve::Resolved;
+pub use supplied::Supplied;
 pub use threads::{PlanningThreads, crashed, wait};
 
 /// Plans for one statement. Its methods other than [`Self::run`] need a planning thread.
@@ -54,7 +58,33 @@ impl Planner {
     }
 
     pub fn resolve(&self, query: &ParsedQuery) -> Resolved<'_> {
-        Resolved::new(&self.engine, query, &self.scope.namespace)
+        Resolved::new(self, query, None)
+    }
+
+    pub fn context(&self, insert: Option<InsertTarget>) -> Context {
+        Context {
+            now: chrono::Utc::now(),
+            time_zone: self.scope.settings.time_zone.clone(),
+            insert,
+            batch: None,
+        }
+    }
+
+    /// The value of a constant, as a column of the type `to` would store it. `values` are those of the parameters.
+    pub fn constant(
+        &self,
+        constant: &Constant,
+        to: Option<&DataType>,
+        values: &[ScalarValue],
+    ) -> Result<ScalarValue> {
+        bind::constant(constant, to, values, &self.context(None))
+    }
+
+    /// The WHERE of a query of one table, as conditions on that table's columns by their names.
+    pub fn filters(&self, query: &ParsedQuery) -> Result<Vec<Expr>> {
+        let filters =
+            linn_planner::prepare(self.bind(query, &self.resolve(query), None)?)?.whole_condition()?;
+        filters.ok_or_else(|| Error::invalid("this condition can have neither a subquery nor a random value"))
     }
 
     pub fn bind(
@@ -63,16 +93,14 @@ impl Planner {
         resolved: &Resolved,
         insert: Option<InsertTarget>,
     ) -> Result<Query> {
-        let context =
-            Context { now: chrono::Utc::now(), time_zone: self.scope.settings.time_zone.clone(), insert };
-        bind(query, &resolved.relations, &context)
+        bind(query, &resolved.relations, &self.context(insert))
     }
 
     /// The schema of a query's result, and any work that [`Self::query`] can take over.
     pub fn describe(&self, query: &ParsedQuery) -> Result<(SchemaRef, Option<Bound>)> {
         let resolved = self.resolve(query);
         let key = self.key(query, &resolved);
-        if let Some(plan) = self.cached(&key) {
+        if let Some(plan) = self.cached(&key, &resolved) {
             return Ok((Arc::clone(plan.schema()), None));
         }
         let query = self.bind(query, &resolved, None)?;
@@ -86,7 +114,7 @@ impl Planner {
     pub fn query(&self, query: &ParsedQuery, earlier: Option<Bound>) -> Result<Planned> {
         let resolved = self.resolve(query);
         let key = self.key(query, &resolved);
-        if let Some(plan) = self.cached(&key) {
+        if let Some(plan) = self.cached(&key, &resolved) {
             let (facts, sources) = resolved.prune(plan.scans())?;
             if plan.still_holds(&facts) {
                 return Ok(Planned { plan, facts, sources, cached: true });
@@ -96,79 +124,42 @@ impl Planner {
             Some(earlier) if earlier.key == key => earlier.query.into_inner(),
             _ => self.bind(query, &resolved, None)?,
         };
-        let keep = bound.repeatable && self.uses_cache();
-        let planned = self.optimize(bound, &resolved)?;
-        if keep {
+        let keep = bound.repeatable && self.uses_cache(&resolved);
+        let mut prepared = linn_planner::prepare(bound)?;
+        let is_passing = metadata::answer(&mut prepared, &resolved)?;
+        let planned = self.optimize(prepared, Some(&resolved), None)?;
+        if keep && !is_passing {
             self.engine.plans.insert(key, Arc::clone(&planned.plan));
         }
         Ok(planned)
     }
 
-    /// Plans a query whose rows go to these `columns` of a table, or to all if there are none.
-    pub fn write(
+    /// Prunes the scans and finds the cheapest plan. Each scan reads a table of `resolved`, or `supplied`.
+    pub fn optimize(
         &self,
-        query: &ParsedQuery,
-        resolved: &Resolved,
-        write: &Write,
-        columns: Vec<Identifier>,
+        prepared: Prepared,
+        resolved: Option<&Resolved>,
+        supplied: Option<Supplied>,
     ) -> Result<Planned> {
-        let target = InsertTarget {
-            name: write.name().to_owned(),
-            schema: Arc::clone(write.schema()),
-            partitioning: write.partitioning().to_vec(),
-            order: write.order().to_vec(),
-            columns,
-        };
-        self.optimize(self.bind(query, resolved, Some(target))?, resolved)
-    }
-
-    /// Plans the scan that feeds all of a table's columns to a collector of statistics.
-    pub fn analysis(&self, table: &linn_lake::Table, analysis: &Analysis) -> Result<Planned> {
-        let (name, schema) = (table.name().to_owned(), Arc::clone(table.schema()));
-        let mut columns = Columns::default();
-        let output: Vec<_> = (schema.fields().iter())
-            .map(|field| {
-                (columns.add(field.name().as_str(), field.data_type().clone()), field.name().clone())
-            })
-            .collect();
-        let scan = Scan {
-            table: Arc::new(Table { handle: 0, name: name.clone(), schema }),
-            relation: 0,
-            columns: output.iter().enumerate().map(|(position, (id, _))| (*id, position)).collect(),
-            filters: Vec::new(),
-        };
-        let prepared = linn_planner::prepare(Query {
-            root: Rel::Scan(scan),
-            output,
-            order_by: Vec::new(),
-            ctes: Vec::new(),
-            columns,
-            hints: Vec::new(),
-            target: Target::Statistics { name },
-            repeatable: false,
-        })?;
-        let sample = analysis.scan();
-        self.search(&prepared, vec![sample.facts.clone()], vec![Source::Lake(Arc::new(sample.clone()))])
-    }
-
-    fn optimize(&self, query: Query, resolved: &Resolved) -> Result<Planned> {
-        let prepared = linn_planner::prepare(query)?;
-        let (facts, sources) = resolved.prune(prepared.scans())?;
+        let mut named = prepared.scans().to_vec();
+        let supplied_at = named.iter().position(|scan| scan.table.handle == supplied::HANDLE);
+        named.retain(|scan| scan.table.handle != supplied::HANDLE);
+        let (mut facts, mut sources) =
+            resolved.map_or(Ok(Default::default()), |resolved| resolved.prune(&named))?;
+        if let Some((at, supplied)) = supplied_at.zip(supplied) {
+            facts.insert(at, supplied.facts);
+            sources.insert(at, supplied.source);
+        }
         self.search(&prepared, facts, sources)
     }
 
-    fn search(
-        &self,
-        prepared: &linn_planner::Prepared,
-        facts: Vec<ScanFacts>,
-        sources: Vec<Source>,
-    ) -> Result<Planned> {
+    fn search(&self, prepared: &Prepared, facts: Vec<ScanFacts>, sources: Vec<Source>) -> Result<Planned> {
         let plan = prepared.optimize(&facts, self.cluster_size(), self.scope.settings.planner)?;
         Ok(Planned { plan: Arc::new(plan), facts, sources, cached: false })
     }
 
     fn cluster_size(&self) -> ClusterSize {
-        let workers = self.engine.workers();
+        let workers = self.engine.cluster.workers();
         ClusterSize {
             executors: workers.len(),
             threads: workers.iter().map(|worker| worker.threads).sum(),
@@ -187,11 +178,11 @@ impl Planner {
     }
 
     /// A plan that holds a whole memo's description is too large to keep.
-    fn uses_cache(&self) -> bool {
-        self.scope.settings.plan_cache && !self.scope.settings.planner.explain_memo
+    fn uses_cache(&self, resolved: &Resolved) -> bool {
+        resolved.cacheable() && self.scope.settings.plan_cache && !self.scope.settings.planner.explain_memo
     }
 
-    fn cached(&self, key: &Key) -> Option<Arc<Plan>> {
-        self.uses_cache().then(|| self.engine.plans.get(key)).flatten()
+    fn cached(&self, key: &Key, resolved: &Resolved) -> Option<Arc<Plan>> {
+        self.uses_cache(resolved).then(|| self.engine.plans.get(key)).flatten()
     }
 }

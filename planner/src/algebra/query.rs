@@ -1,9 +1,12 @@
 //! A whole query: its operators, and what is asked of their rows.
 
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use std::sync::Arc;
+
+use arrow::datatypes::{Field, Fields, Schema, SchemaRef};
 use linn_common::{PartitionField, SortColumn};
 
 use super::{ColumnId, Columns, Rel, SortKey};
+use crate::sql::ChangeKind;
 
 #[derive(Clone, Debug)]
 pub struct Query {
@@ -16,6 +19,8 @@ pub struct Query {
     pub ctes: Vec<Cte>,
     pub columns: Columns,
     pub hints: Vec<Hint>,
+    /// What EXPLAIN is to say under the plan.
+    pub notes: Vec<String>,
     pub target: Target,
     /// False if binding the same text again could give another query, as with `now()`.
     pub repeatable: bool,
@@ -41,6 +46,20 @@ pub enum Target {
         partitioning: Vec<PartitionField>,
         order: Vec<SortColumn>,
     },
+    /// To a writer that also removes rows. The output starts as for a table, unless the change is a DELETE.
+    Change {
+        kind: ChangeKind,
+        name: String,
+        partitioning: Vec<PartitionField>,
+        order: Vec<SortColumn>,
+        /// The columns that rows are matched by and that keep their values, by which an error can name a row.
+        matched_by: Vec<usize>,
+    },
+    /// To the files of a COPY. If there is to be only one, it gets the rows in the query's order.
+    Files {
+        path: String,
+        only_one: bool,
+    },
     /// To a collector of statistics.
     Statistics {
         name: String,
@@ -56,6 +75,19 @@ pub struct Table {
     pub name: String,
     /// A field that is not nullable is trusted to hold no NULL.
     pub schema: SchemaRef,
+    /// How many of the fields are the table's own. Metadata columns, which `*` leaves out, follow them.
+    pub width: usize,
+}
+
+impl Table {
+    pub fn new(handle: usize, name: String, schema: SchemaRef) -> Self {
+        Self { handle, name, width: schema.fields().len(), schema }
+    }
+
+    pub fn with_metadata(self, columns: Fields) -> Self {
+        let fields: Fields = self.schema.fields().iter().chain(&columns).cloned().collect();
+        Self { schema: Arc::new(Schema::new(fields)), ..self }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

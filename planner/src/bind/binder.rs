@@ -11,18 +11,20 @@ use datafusion::sql::sqlparser::tokenizer::Span;
 use linn_common::{Error, Result};
 
 use super::hints::NamedScans;
+use super::parameters::Parameters;
 use super::scope::Frame;
 use super::with::WithEntry;
-use super::{Context, Relations};
+use super::{Context, InsertTarget, Relations};
 use crate::algebra::{
     ColumnId, ColumnSet, Columns, Cte, Expr, Hint, Query, Rel, SortKey, Target, substitute,
 };
-use crate::sql::{ParsedQuery, limits, point_at};
+use crate::sql::{Change, limits, point_at};
 
 pub(super) struct Binder<'a> {
     pub relations: &'a Relations,
     pub context: &'a Context,
     pub origin: Origin<'a>,
+    pub parameters: Parameters<'a>,
     pub columns: Columns,
     /// The enclosing SELECTs and joins, outermost first.
     pub frames: Vec<Frame>,
@@ -76,11 +78,12 @@ impl Bound {
 }
 
 impl<'a> Binder<'a> {
-    pub fn new(query: &'a ParsedQuery, relations: &'a Relations, context: &'a Context) -> Self {
+    pub fn new(text: &'a str, parameters: Parameters<'a>, relations: &'a Relations, context: &'a Context) -> Self {
         Self {
             relations,
             context,
-            origin: Origin { text: query.statement_text(), namespace: &relations.namespace },
+            origin: Origin { text, namespace: &relations.namespace },
+            parameters,
             columns: Columns::default(),
             frames: Vec::new(),
             outer_reads: Vec::new(),
@@ -97,32 +100,34 @@ impl<'a> Binder<'a> {
         }
     }
 
-    pub fn statement(mut self, query: &ast::Query) -> Result<Query> {
-        let (bound, target) = match &self.context.insert {
-            Some(table) => {
-                let target = Target::Table {
-                    name: table.name.clone(),
-                    partitioning: table.partitioning.clone(),
-                    order: table.order.clone(),
-                };
-                (self.insert(query, table)?, target)
+    pub fn statement(&mut self, query: &ast::Query) -> Result<Query> {
+        let (bound, target) = match (&self.context.insert, Change::of(query)?) {
+            (Some(table), Some(change)) => {
+                query.with.iter().try_for_each(|with| self.define_all(with))?;
+                self.change(&change, table)?
             }
-            None => {
+            (Some(table), None) => (self.insert(query, table)?, target_of(table)),
+            (None, _) => {
                 let bound = self.query(query)?;
                 (self.shown_in_session_zone(bound)?, Target::Client)
             }
         };
+        Ok(self.finish(bound, target))
+    }
+
+    pub fn finish(&mut self, bound: Bound, target: Target) -> Query {
         self.qualify_shared_labels();
-        Ok(Query {
+        Query {
             output: bound.columns.iter().map(|(id, name)| (*id, name.to_string())).collect(),
             root: bound.rel,
             order_by: bound.order,
-            ctes: self.ctes,
-            columns: self.columns,
-            hints: self.hints,
+            ctes: std::mem::take(&mut self.ctes),
+            columns: std::mem::take(&mut self.columns),
+            hints: std::mem::take(&mut self.hints),
+            notes: Vec::new(),
             target,
             repeatable: self.repeatable,
-        })
+        }
     }
 
     fn shown_in_session_zone(&mut self, mut bound: Bound) -> Result<Bound> {
@@ -239,6 +244,10 @@ impl<'a> Binder<'a> {
         let converted = converted.collect::<Result<_>>()?;
         self.materialize(input, converted)
     }
+}
+
+pub(super) fn target_of(table: &InsertTarget) -> Target {
+    Target::Table { name: table.name.clone(), partitioning: table.partitioning.clone(), order: table.order.clone() }
 }
 
 /// One row of no columns: the input of a SELECT without FROM.

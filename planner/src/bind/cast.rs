@@ -27,6 +27,7 @@ pub(super) fn engine_type(data_type: &DataType) -> DataType {
         DataType::Decimal32(precision, scale) | DataType::Decimal64(precision, scale) => {
             DataType::Decimal128(*precision, *scale)
         }
+        DataType::Decimal256(precision @ ..=38, scale) => DataType::Decimal128(*precision, *scale),
         DataType::Decimal256(..) => DataType::Float64,
         DataType::Date64 => DataType::Date32,
         DataType::Time32(_) | DataType::Time64(_) => TIME,

@@ -19,6 +19,11 @@ use crate::sql::types::{TIME, TIMESTAMP, UTC};
 const CLOCKS: [&str; 7] =
     ["now", "current_timestamp", "localtimestamp", "current_date", "today", "current_time", "localtime"];
 
+/// The planner's own functions are registered only so that executors can find them.
+fn is_public(function: &str) -> bool {
+    !["in_place", "only_row"].contains(&function)
+}
+
 /// The arguments of a call that has nothing but unnamed arguments.
 fn plain_arguments<'c>(call: &'c ast::Function, name: &str) -> Result<Vec<&'c ast::Expr>> {
     check_scalar_call(call, name)?;
@@ -105,7 +110,8 @@ impl Binder<'_> {
         let functions = registry().task_context();
         let is_aggregate = functions.aggregate_functions().contains_key(name);
         let is_window = functions.window_functions().contains_key(name);
-        let is_scalar = functions.scalar_functions().contains_key(name) || name == "make_map";
+        let is_scalar =
+            (functions.scalar_functions().contains_key(name) && is_public(name)) || name == "make_map";
         check_argument_list(call, name)?;
         match name {
             _ if CLOCKS.contains(&name) => self.clock(call, name),
@@ -126,7 +132,8 @@ impl Binder<'_> {
             }
             _ => {
                 let known = functions.scalar_functions().keys().chain(functions.aggregate_functions().keys());
-                let near = did_you_mean(name, known.chain(functions.window_functions().keys()));
+                let known = known.chain(functions.window_functions().keys());
+                let near = did_you_mean(name, known.filter(|known| is_public(known)));
                 Err(Error::unknown_object(format!("unknown function `{name}`{near}")))
             }
         }

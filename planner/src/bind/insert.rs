@@ -2,86 +2,90 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field};
-use datafusion::common::ScalarValue;
-use datafusion::sql::sqlparser::ast::{self, SetExpr, Spanned};
-use linn_common::{Error, Result, did_you_mean};
+use datafusion::sql::sqlparser::ast::{self, SetExpr};
+use linn_common::{Error, Result};
 
 use super::InsertTarget;
 use super::binder::{Binder, Bound, counted};
-use super::cast::{engine_type, plain_cast};
 use super::scalar::Typed;
-use crate::algebra::{ColumnId, Expr, Rel};
-use crate::sql::type_name;
+use crate::algebra::{ColumnId, Rel};
+use crate::sql::Identifier;
 
-/// The positions in the table of the columns that the query fills, in the query's order.
-fn filled_columns(table: &InsertTarget) -> Result<Vec<usize>> {
-    let fields = table.schema.fields();
-    if table.columns.is_empty() {
-        return Ok((0..fields.len()).collect());
+/// The positions of the columns that are `listed` or, if none is, of all that PARTITION leaves open.
+pub(super) fn filled_columns(table: &InsertTarget, listed: &[Identifier]) -> Result<Vec<usize>> {
+    let is_open = |position: &usize| table.fixed.iter().all(|(fixed, _)| fixed != position);
+    if listed.is_empty() {
+        return Ok((0..table.schema.fields().len()).filter(is_open).collect());
     }
-    let names = fields.iter().map(|field| field.name());
     let mut positions = Vec::new();
-    for column in &table.columns {
-        let position = column.position_in(names.clone()).ok_or_else(|| {
-            let near = did_you_mean(&column.text, names.clone());
-            Error::unknown_column(format!("the table {} has no column `{}`{near}", table.name, column.text))
-        })?;
+    for column in listed {
+        let position = table.position_of(column)?;
         if positions.contains(&position) {
             return Err(Error::invalid(format!("INSERT lists the column `{}` twice", column.text)));
+        }
+        if !is_open(&position) {
+            return Err(Error::invalid(format!("the column `{}` has its value from PARTITION", column.text)));
         }
         positions.push(position);
     }
     Ok(positions)
 }
 
-fn check_count(table: &InsertTarget, wanted: usize, given: usize) -> Result<()> {
+pub(super) fn check_count(table: &InsertTarget, wanted: usize, given: usize) -> Result<()> {
     if wanted == given {
         return Ok(());
     }
     let (wanted, given) = (counted(wanted, "column"), counted(given, "value"));
-    let has = if table.columns.is_empty() {
-        format!("the table {} has", table.name)
-    } else {
-        "INSERT lists".into()
+    let has = match () {
+        () if !table.columns.is_empty() => format!("INSERT lists {wanted}"),
+        () if !table.fixed.is_empty() => format!("the table {} has {wanted} outside PARTITION", table.name),
+        () => format!("the table {} has {wanted}", table.name),
     };
-    Err(Error::invalid(format!("{has} {wanted}, but each row has {given}")))
-}
-
-fn is_default(node: &ast::Expr) -> bool {
-    matches!(node, ast::Expr::Identifier(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default"))
+    Err(Error::invalid(format!("{has}, but each row has {given}")))
 }
 
 impl Binder<'_> {
     pub fn insert(&mut self, query: &ast::Query, table: &InsertTarget) -> Result<Bound> {
-        let fields = table.schema.fields();
-        let filled = filled_columns(table)?;
-        let bound = match (&*query.body, &query.order_by) {
+        let batch = self.batch()?;
+        let mut bound = match (&*query.body, &query.order_by) {
             // Each value goes straight to its column's type, so the rows need not agree with each other.
             (SetExpr::Values(values), None) => self.query_with(query, |binder| {
+                let filled = filled_columns(table, &table.columns)?;
                 check_count(table, filled.len(), values.rows.first().map_or(0, |row| row.content.len()))?;
-                binder.values(values, |binder, cells, position| {
-                    let field = &fields[filled[position]];
-                    let cell = |node: &ast::Expr| {
-                        let value = if is_default(node) {
-                            Typed::bare(ScalarValue::Null)
-                        } else {
-                            binder.scalar(node)?
-                        };
-                        binder.assign(value, field).map_err(|error| binder.locate(error, || node.span()))
-                    };
-                    Ok((cells.into_iter().map(cell).collect::<Result<_>>()?, field.data_type().clone()))
+                binder.values(values, |binder, cells, at| {
+                    let cells = cells.into_iter().map(|node| binder.column_value(node, table, filled[at]));
+                    Ok((cells.collect::<Result<_>>()?, table.schema.field(filled[at]).data_type().clone()))
                 })
             })?,
             _ => self.query(query)?,
         };
-        check_count(table, filled.len(), bound.columns.len())?;
+        if let Some(batch) = batch {
+            let Rel::Values { columns, rows } = bound.rel else {
+                return Err(Error::internal("only VALUES take a batch of parameters"));
+            };
+            bound.rel = Rel::Expand { input: Box::new(batch), columns, rows };
+        }
+        self.shape_to(bound, table)
+    }
 
-        let mut values = vec![Typed::bare(ScalarValue::Null); fields.len()];
-        filled
-            .iter()
-            .zip(&bound.columns)
-            .for_each(|(position, (id, _))| values[*position] = self.column(*id));
+    /// Gives `rows` the columns of `table`.
+    pub fn shape_to(&mut self, rows: Bound, table: &InsertTarget) -> Result<Bound> {
+        let filled = if table.by_name {
+            let name = |(_, name): &(_, Arc<str>)| Identifier { text: name.to_string(), quoted: false };
+            filled_columns(table, &rows.columns.iter().map(name).collect::<Vec<_>>())?
+        } else {
+            filled_columns(table, &table.columns)?
+        };
+        check_count(table, filled.len(), rows.columns.len())?;
+
+        let fields = table.schema.fields();
+        let mut values: Vec<_> = (0..fields.len()).map(|position| table.default_of(position)).collect();
+        for (position, value) in &table.fixed {
+            values[*position] = Typed::literal(value.clone());
+        }
+        for (position, (id, _)) in filled.into_iter().zip(&rows.columns) {
+            values[position] = self.column(*id);
+        }
         let (mut items, mut columns) = (Vec::new(), Vec::new());
         for (field, value) in fields.iter().zip(values) {
             let (name, expr) = (Arc::<str>::from(field.name().as_str()), self.assign(value, field)?);
@@ -90,27 +94,6 @@ impl Binder<'_> {
             items.push((id, expr));
             columns.push((id, name));
         }
-        Ok(Bound { rel: Rel::Project { input: Box::new(bound.rel), items }, columns, order: Vec::new() })
-    }
-
-    /// As CAST, except that a number is not taken for a time or a truth, nor the other way round.
-    fn assign(&self, value: Typed, field: &Field) -> Result<Expr> {
-        let (from, to) = (&value.data_type, field.data_type());
-        if from == to {
-            return Ok(value.expr);
-        }
-        let is_no_number = |data_type: &DataType| data_type.is_temporal() || *data_type == DataType::Boolean;
-        let stored = if (from.is_numeric() && is_no_number(to)) || (is_no_number(from) && to.is_numeric()) {
-            Err(Error::invalid(format!(
-                "it is of type {}, and the value is of type {}",
-                type_name(to),
-                type_name(from)
-            )))
-        } else {
-            self.cast(value, &engine_type(to)).and_then(|value| plain_cast(value, to))
-        };
-        Ok(stored
-            .map_err(|error| error.context(format_args!("cannot insert into the column `{}`", field.name())))?
-            .expr)
+        Ok(Bound { rel: Rel::Project { input: Box::new(rows.rel), items }, columns, order: Vec::new() })
     }
 }

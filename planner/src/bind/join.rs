@@ -16,12 +16,12 @@ use crate::sql::{Identifier, Name, limits};
 
 /// A join as the algebra has it, and whether the text has its sides the other way round.
 #[derive(Clone, Copy)]
-struct Shape {
-    kind: JoinKind,
-    swapped: bool,
+pub(super) struct Shape {
+    pub kind: JoinKind,
+    pub swapped: bool,
 }
 
-const INNER: Shape = Shape { kind: JoinKind::Inner, swapped: false };
+pub(super) const INNER: Shape = Shape { kind: JoinKind::Inner, swapped: false };
 
 /// What makes two rows match.
 #[derive(Default)]
@@ -101,7 +101,7 @@ impl Binder<'_> {
         result
     }
 
-    fn join(
+    pub fn join(
         &mut self,
         left: Input,
         shape: Shape,

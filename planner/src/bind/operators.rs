@@ -200,7 +200,8 @@ impl Binder<'_> {
 
     /// `INTERVAL '3' DAY`, or `INTERVAL (n) DAY` with a computed count.
     pub fn interval(&mut self, node: &ast::Expr, interval: &ast::Interval) -> Result<Typed> {
-        if matches!(*interval.value, ast::Expr::Value(_)) || interval.leading_field.is_none() {
+        let is_literal = matches!(&*interval.value, ast::Expr::Value(it) if !matches!(it.value, ast::Value::Placeholder(_)));
+        if is_literal || interval.leading_field.is_none() {
             return self.library_constant(node.clone());
         }
         let one = Box::new(ast::Expr::value(ast::Value::Number("1".into(), false)));

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use datafusion::common::ScalarValue;
 use datafusion::sql::sqlparser::ast::{self, LimitClause, OrderByKind, OrderBySort, Spanned};
 use linn_common::{Error, Result};
 
@@ -125,7 +126,7 @@ impl Binder<'_> {
         let Some(node) = node else { return Ok(None) };
         let (count, _) =
             self.within(Frame::new(Scope::default(), Clause::Limit), |binder| binder.scalar(node))?;
-        let count = folded(count);
+        let count = folded(self.or_sample(count, ScalarValue::Int64(Some(1))));
         if count.value().is_some_and(|value| value.is_null()) {
             return Ok(None);
         }

@@ -9,6 +9,7 @@ use linn_common::{Error, Result, did_you_mean};
 use super::binder::{Binder, refuse_any, unsupported};
 use super::coerce::Mixing;
 use super::literal;
+use super::parameters::Parameters;
 use crate::algebra::{ColumnId, Expr};
 use crate::sql::types::{STRING, arrow_type};
 use crate::sql::{Identifier, type_name};
@@ -100,6 +101,7 @@ impl Binder<'_> {
                 self.resolve(&path.iter().map(Identifier::from).collect::<Vec<_>>())
             }
             Sql::CompoundFieldAccess { root, access_chain } => self.access(root, access_chain),
+            Sql::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(name), .. }) => self.parameter(name),
             Sql::Value(value) => literal::value(&value.value),
             Sql::TypedString(typed) => {
                 self.cast(literal::value(&typed.value.value)?, &arrow_type(&typed.data_type)?)
@@ -187,7 +189,9 @@ impl Binder<'_> {
             else {
                 return Err(Error::invalid("ESCAPE needs one character in single quotes"));
             };
-            if escape != Some('\\') {
+            let is_unknown = pattern.value().is_some_and(ScalarValue::is_null)
+                || matches!(self.parameters, Parameters::Unknown(_));
+            if escape != Some('\\') && !is_unknown {
                 let written = pattern.text().ok_or_else(|| unsupported("ESCAPE with a computed pattern"))?;
                 pattern = Typed::string(&escaped_by_backslash(written, escape)?);
             }

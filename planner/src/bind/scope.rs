@@ -30,7 +30,7 @@ pub(super) enum Reach {
     Full,
     /// One side's copy of a USING column: only `t.c` and `t.*` see it.
     Qualified,
-    /// Another name for a column. No `*` lists it, and any other column of that name comes first.
+    /// Another name for a column, or a metadata column. No `*` lists it, and any other column of that name comes first.
     Synonym,
 }
 
@@ -114,6 +114,10 @@ pub(super) enum Clause {
     On,
     Values,
     Limit,
+    Constant,
+    /// The condition of a clause of a MERGE.
+    When,
+    Set,
     Where,
     GroupBy,
     Having,
@@ -131,6 +135,9 @@ impl Clause {
             Self::On => "a join's condition",
             Self::Values => "VALUES",
             Self::Limit => "LIMIT or OFFSET",
+            Self::Constant => "a constant",
+            Self::When => "WHEN",
+            Self::Set => "SET",
             Self::Where => "WHERE",
             Self::GroupBy => "GROUP BY",
             Self::Having => "HAVING",

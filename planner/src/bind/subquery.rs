@@ -17,7 +17,7 @@ use crate::sql::limits;
 pub(super) struct PendingApply {
     pub result: ColumnId,
     pub kind: ApplyKind,
-    subquery: Rel,
+    pub subquery: Rel,
     /// The columns of its frame that the subquery reads.
     pub correlated: ColumnSet,
 }

@@ -10,18 +10,14 @@ use linn_common::ErrorKind;
 use super::*;
 use crate::algebra::{ApplyKind, ColumnId, ColumnSet, Expr, HintKind, JoinKind, Rel, columns_of};
 use crate::sql::tests::on_planning_stack;
-use crate::sql::{Statement, parse, type_name};
+use crate::sql::{Statement, parse, parse_query, type_name};
 
 fn tables_of(script: &str) -> Vec<Arc<Table>> {
     let table = |(handle, text)| {
         let Ok(Statement::CreateTable(table)) = parse(text) else { panic!("{text}") };
         let fields =
             table.columns.iter().map(|column| Field::new(&column.name, column.data_type.clone(), true));
-        Arc::new(Table {
-            handle,
-            name: table.name.to_string(),
-            schema: Arc::new(Schema::new(fields.collect_vec())),
-        })
+        Arc::new(Table::new(handle, table.name.to_string(), Arc::new(Schema::new(fields.collect_vec()))))
     };
     crate::sql::split(script).complete.into_iter().enumerate().map(table).collect()
 }
@@ -353,7 +349,7 @@ fn an_insert_is_cast_and_padded_to_its_table() {
         let columns = columns.iter().map(|text| Identifier { text: (*text).into(), quoted: false }).collect();
         let schema = Arc::clone(&tables()[0].schema);
         let target =
-            InsertTarget { name: "emp".into(), schema, partitioning: vec![], order: vec![], columns };
+            InsertTarget { columns, ..InsertTarget::new("emp".into(), schema) };
         let context = Context { insert: Some(target), ..Context::default() };
         bind(&query, &Relations::new(&query, vec![]), &context).inspect(check)
     };

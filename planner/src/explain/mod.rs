@@ -9,7 +9,8 @@ use std::time::Duration;
 
 pub(crate) use memo::{Effort, MemoReport};
 pub(crate) use operator::{describe, describe_conditions, describe_exchange};
-pub(crate) use tree::{Explanation, Line};
+pub(crate) use tree::Explanation;
+pub use tree::Line;
 
 /// What a run measured, by `plan::Node::id`.
 pub type Actuals = HashMap<u32, NodeActuals>;

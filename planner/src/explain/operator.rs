@@ -8,6 +8,7 @@ use crate::memo::{Join, Logical, Memo, Phase};
 use crate::property::{Distribution, Partitioning, Required, Scheme};
 use crate::rules::{Algorithm, Physical};
 use crate::search::Node;
+use crate::sql::ChangeKind;
 
 /// A long list says no more than its beginning.
 const MOST_LISTED: usize = 8;
@@ -168,6 +169,10 @@ pub(super) fn describe_logical(memo: &Memo, operator: &Logical) -> String {
         Logical::WorkTable { .. } => "WorkTable".into(),
         Logical::Sink { .. } => match &memo.query.target {
             Target::Table { name, .. } => format!("Write {name}"),
+            Target::Change { kind: ChangeKind::Update, name, .. } => format!("Update {name}"),
+            Target::Change { kind: ChangeKind::Delete, name, .. } => format!("Delete from {name}"),
+            Target::Change { kind: ChangeKind::Merge, name, .. } => format!("Merge into {name}"),
+            Target::Files { path, .. } => format!("Copy to {path}"),
             Target::Statistics { name } => format!("Analyze {name}"),
             Target::Client => "Result".into(),
         },

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
+use std::sync::Arc;
 
 use linn_common::ScanFacts;
 
@@ -9,7 +10,7 @@ use super::Actuals;
 
 /// One operator.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Line {
+pub struct Line {
     /// The `plan::Node` whose figures are shown.
     pub node: u32,
     pub head: String,
@@ -29,7 +30,7 @@ pub(crate) struct Line {
 #[derive(Debug)]
 pub(crate) struct Explanation {
     /// The query, then each CTE that is computed once.
-    pub trees: Vec<Line>,
+    pub trees: Arc<[Line]>,
     /// What the user should know and the tree does not show.
     pub notes: Vec<String>,
     pub on_executors: bool,
@@ -53,7 +54,7 @@ impl Explanation {
 
     fn draw(&self, text: &dyn Fn(&Line) -> String) -> Vec<String> {
         let mut lines = Vec::new();
-        for tree in &self.trees {
+        for tree in self.trees.iter() {
             tree.draw("", "", text, &mut lines);
         }
         lines.extend(self.notes.iter().cloned());

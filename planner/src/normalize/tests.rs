@@ -14,7 +14,7 @@ use crate::sql::PLANNING_STACK_BYTES;
 
 fn bound(sql: &str) -> Query {
     let fields = ["a", "b"].map(|name| Field::new(name, DataType::Int32, true));
-    let table = Table { handle: 0, name: "t".into(), schema: Arc::new(Schema::new(fields.to_vec())) };
+    let table = Table::new(0, "t".into(), Arc::new(Schema::new(fields.to_vec())));
     bind_text(sql, &[Arc::new(table)]).unwrap()
 }
 

@@ -1,6 +1,7 @@
 //! Rules for the operators that must see all rows of one key together: aggregates, windows and writers.
 
 use itertools::Itertools;
+use linn_common::PartitionField;
 
 use super::layouts::{self, Choice};
 use super::{Alternative, DIRECT, Goal, Physical};
@@ -9,6 +10,7 @@ use crate::cost::Cost;
 use crate::divider::Divider;
 use crate::memo::{Aggregate, Expression, GroupId, Phase};
 use crate::property::{Distribution, Required, Scheme};
+use crate::sql::ChangeKind;
 
 /// Aggregates in many partitions, each of which has all the rows of its keys. Any subset of the keys will do.
 ///
@@ -110,36 +112,41 @@ pub(super) fn window(
     groupings(goal, input, partition_by).into_iter().map(alternative).collect()
 }
 
-pub(super) fn sink(goal: Goal, expression: &Expression) -> Option<Alternative> {
+pub(super) fn sink(goal: Goal, expression: &Expression) -> Vec<Alternative> {
     /// Each writer leaves a file, which every later scan has to open.
     const ANOTHER_FILE: f64 = 2e6;
     let (query, input) = (goal.memo.query, expression.inputs[0]);
-    let (rule, distribution) = match (&goal.required.distribution, &query.target) {
-        _ if !goal.required.order.is_empty() => return None,
-        (Distribution::Single, _) => (DIRECT, Distribution::Single),
-        (Distribution::Spread, Target::Table { partitioning, .. }) if !partitioning.is_empty() => {
-            let keys = partitioning
-                .iter()
-                .map(|field| Some(query.output.get(field.column)?.0))
-                .collect::<Option<_>>()?;
-            let transforms = partitioning.iter().map(|field| Divider::Transform(field.transform)).collect();
-            (PARTITIONED_WRITE, Distribution::partitioned(Scheme::Stored(transforms), keys, true))
+    let column = |position: usize| query.output[position].0;
+    let (fields, order) = match &query.target {
+        Target::Table { partitioning, order, .. } | Target::Change { partitioning, order, .. } => {
+            (&partitioning[..], order.iter().map(|key| SortKey::like(key, column(key.column))).collect())
         }
-        (Distribution::Spread, _) => (DIRECT, Distribution::Spread),
-        _ => return None,
+        Target::Files { .. } => (&[][..], query.order_by.clone()),
+        Target::Client | Target::Statistics { .. } => (&[][..], vec![]),
     };
-    let files = if distribution == Distribution::Spread { goal.memo.model.threads } else { 1.0 };
-    let cost = expression.work * goal.share(input, &distribution) + Cost::cpu(ANOTHER_FILE * files);
-    let order = match &query.target {
-        Target::Table { order, .. } => {
-            order.iter().map(|key| Some(SortKey::like(key, query.output.get(key.column)?.0))).collect()
+    let together = |fields: &[PartitionField]| {
+        let transforms = fields.iter().map(|field| Divider::Transform(field.transform)).collect();
+        let keys = fields.iter().map(|field| column(field.column)).collect();
+        Distribution::partitioned(Scheme::Stored(transforms), keys, true)
+    };
+    let distributions = match (&goal.required.distribution, &query.target) {
+        _ if !goal.required.order.is_empty() => vec![],
+        (Distribution::Single, _) => vec![Distribution::Single],
+        (_, Target::Files { only_one: true, .. }) => vec![],
+        (Distribution::Spread, _) if fields.is_empty() => vec![Distribution::Spread],
+        // One field keeps a partition's rows together too, and a MERGE's join may have divided them by just that.
+        (Distribution::Spread, Target::Change { .. }) if fields.len() > 1 => {
+            [fields].into_iter().chain(fields.chunks(1)).map(together).collect()
         }
-        _ => Some(vec![]),
+        (Distribution::Spread, _) => vec![together(fields)],
+        _ => vec![],
     };
-    Some(Alternative::new(
-        rule,
-        Physical::Direct,
-        vec![(input, Required::new(distribution).ordered(order?))],
-        cost,
-    ))
+    let alternative = |distribution: Distribution| {
+        let rule = if distribution.dividers().is_some() { PARTITIONED_WRITE } else { DIRECT };
+        let leaves_files = !matches!(query.target, Target::Change { kind: ChangeKind::Delete, .. });
+        let files = if distribution == Distribution::Spread && leaves_files { goal.memo.model.threads } else { 1.0 };
+        let cost = expression.work * goal.share(input, &distribution) + Cost::cpu(ANOTHER_FILE * files);
+        Alternative::new(rule, Physical::Direct, vec![(input, Required::new(distribution).ordered(order.clone()))], cost)
+    };
+    distributions.into_iter().map(alternative).collect()
 }

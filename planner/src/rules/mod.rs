@@ -155,7 +155,7 @@ pub(crate) fn implement(goal: Goal, expression: &Expression) -> Vec<Alternative>
         Logical::Window { partition_by, order_by, .. } => {
             grouping::window(goal, expression, partition_by, order_by)
         }
-        Logical::Sink { .. } => grouping::sink(goal, expression).into_iter().collect(),
+        Logical::Sink { .. } => grouping::sink(goal, expression),
         Logical::Limit { order_by, offset, fetch, partial } => limit::implement(
             goal,
             expression,

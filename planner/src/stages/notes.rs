@@ -33,5 +33,5 @@ pub(super) fn about(memo: &Memo, outcome: &Outcome, settings: Settings) -> Vec<S
         Some(format!("hint {} was not obeyed: {reason}", hint.text))
     });
     let advice = found.iter().filter_map(|(node, plan)| advice::on_layout(memo, node, plan, settings));
-    hints.chain(advice.unique()).collect()
+    memo.query.notes.iter().cloned().chain(hints).chain(advice.unique()).collect()
 }

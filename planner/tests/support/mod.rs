@@ -5,12 +5,13 @@ mod properties;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::datatypes::{Field, Schema};
+use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::ScalarValue;
 use linn_common::{
     Clustering, ColumnStatistics, PartitionField, PartitionGroup, ScanFacts, ScanPart, SortColumn, Transform,
 };
-use linn_planner::algebra::{Query, Table, Target};
+use linn_planner::algebra::{Query, Table};
+use linn_planner::bind::{Context, InsertTarget, bind_over};
 use linn_planner::sql::{CreateTable, PLANNING_STACK_BYTES, Statement};
 use linn_planner::{ClusterSize, Plan, Settings};
 
@@ -119,7 +120,9 @@ impl Tables {
             clustering: options.list("clustered").map(clustering).collect(),
         });
         let name = text.split(' ').next().unwrap().into();
-        self.tables.push(Arc::new(Table { handle: self.tables.len(), name, schema }));
+        let metadata = ["_file_id", "_pos"].map(|name| Field::new(name, DataType::Int64, false));
+        let table = Table::new(self.tables.len(), name, schema).with_metadata(metadata.to_vec().into());
+        self.tables.push(Arc::new(table));
     }
 
     /// `t.a distinct=10 nulls=0.1 min=1 max=10 frequent=7:0.5,8:0.1 histogram=1,2,10`
@@ -147,17 +150,18 @@ impl Tables {
         Arc::clone(self.tables.iter().find(|table| table.name == name).unwrap())
     }
 
-    /// With `into=t` the query's rows are written to the table `t`.
+    /// With `into=t` the statement writes to the table `t`.
     pub fn bind(&self, sql: &str, options: &Options) -> Result<Query, String> {
-        let mut query =
-            linn_planner::bind::bind_text(sql, &self.tables).map_err(|error| error.to_string())?;
-        if let Some(name) = options.text("into") {
-            let facts = &self.facts[self.named(name).handle];
-            let partitioning = facts.parts[0].layout.clone();
-            query.target =
-                Target::Table { name: name.clone(), partitioning, order: facts.sort_order.clone() };
-        }
-        Ok(query)
+        let insert = options.text("into").map(|name| {
+            let table = self.named(name);
+            let facts = &self.facts[table.handle];
+            let schema = Arc::new(Schema::new(table.schema.fields()[..table.width].to_vec()));
+            let (partitioning, order) = (facts.parts[0].layout.clone(), facts.sort_order.clone());
+            InsertTarget { partitioning, order, ..InsertTarget::new(name.clone(), schema) }
+        });
+        let statement = linn_planner::sql::parse(sql).map_err(|error| error.to_string())?;
+        bind_over(statement.query().unwrap(), &self.tables, &Context { insert, ..Context::default() })
+            .map_err(|error| error.to_string())
     }
 
     pub fn plan(

@@ -19,7 +19,7 @@ use super::options::{MetricsMode, Options};
 use super::schema::{self, Leaf};
 use super::values::for_each_distinct;
 use super::{TableSinkSpec, WrittenFile, metrics};
-use crate::data::storage::{OutputFile, io_error};
+use crate::storage::{OutputFile, io_error};
 
 /// The first rows of a file, which decide its encodings.
 pub const TRIAL_ROWS: usize = 16_384;
@@ -142,7 +142,11 @@ impl FileWriter {
         const COMPRESSOR_BYTES: usize = 128 << 10;
         let compressors =
             if self.writer.in_progress_rows() > 0 { self.columns * COMPRESSOR_BYTES } else { 0 };
-        self.writer.memory_size() + compressors
+        // The footer is built as the file grows, and the library buffers what it writes.
+        const CHUNK_BYTES: usize = 1 << 10;
+        const BUFFER_BYTES: usize = 8 << 10;
+        let footer = (self.writer.flushed_row_groups().len() + 1) * self.columns * CHUNK_BYTES;
+        self.writer.memory_size() + compressors + footer + BUFFER_BYTES + self.writer.inner().buffered_bytes()
     }
 
     /// Ends the row group, which frees its memory.
@@ -154,6 +158,7 @@ impl FileWriter {
 
     pub fn finish(mut self, format: &Format, partition: &[ScalarValue]) -> Result<WrittenFile> {
         let footer = self.writer.finish().map_err(|error| failed(&self.location, error))?;
+        self.writer.inner_mut().close()?;
         let starts =
             footer.row_groups().iter().filter_map(|group| Some(group.columns().first()?.byte_range().0));
         let leaves = format.leaves.iter().enumerate();

@@ -21,7 +21,7 @@ pub fn of_leaf(
         footer.row_groups().iter().map(|group| group.column(position)).collect();
     let mut metrics = ColumnMetrics {
         field_id: field_id(&leaf.field)?,
-        stored_bytes: chunks.iter().map(|chunk| chunk.compressed_size() as u64).sum(),
+        stored_bytes: Some(chunks.iter().map(|chunk| chunk.compressed_size() as u64).sum()),
         ..ColumnMetrics::default()
     };
     // Inside a list or a map, Parquet counts an empty one as a NULL.

@@ -1,7 +1,8 @@
-//! The ends of plans that return no rows: the table writer, and the collector of statistics.
+//! The ends of plans that return no rows: the writers of tables and files, and the collector of statistics.
 //!
 //! Each partition of a stage has its own sink, and the coordinator gets one report from each.
 
+mod change;
 mod file;
 mod metrics;
 mod options;
@@ -17,78 +18,135 @@ mod values;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion::execution::memory_pool::MemoryReservation;
 use linn_common::{Error, Result};
 
+use self::change::ChangeWriter;
+pub(crate) use self::change::changed_twice;
 pub use self::options::check_properties;
-pub use self::paths::remove_written_files;
+pub(crate) use self::options::{TARGET_FILE_BYTES, invalid_property, target_file_bytes};
 use self::profile::Profile;
 use self::sample::Sample;
-pub use self::spec::{ColumnMetrics, ColumnReport, SinkReport, SinkSpec, TableSinkSpec, WrittenFile};
+pub use self::spec::{
+    ChangeSinkSpec, ColumnMetrics, ColumnReport, RemovedRows, SinkReport, SinkSpec, TableSinkSpec, WrittenFile,
+};
 pub use self::summary::{ColumnSummary, summarize, union_sketches};
-use self::table::TableWriter;
+pub(crate) use self::table::TableWriter;
+use super::export::ExportWriter;
+use crate::maintenance::ChoreRunner;
 
 /// Takes the rows of one partition of a task. Dropped unfinished, it removes the files that it wrote.
-pub struct Sink {
-    schema: SchemaRef,
-    rows: u64,
-    profiles: Vec<Profile>,
-    target: Target,
-}
+pub struct Sink(Target);
 
 enum Target {
-    Table(Box<TableWriter>),
-    Sample(Sample),
+    Table(Box<NewRows>),
+    Change(Box<ChangeWriter>),
+    Export(Box<ExportWriter>),
+    Chores(Box<ChoreRunner>),
+    Sample(Profiles, Box<Sample>),
 }
 
 impl Sink {
     /// `partition` is unique in the stage; it seeds the sample.
     pub fn new(spec: Arc<SinkSpec>, partition: usize, memory: MemoryReservation) -> Result<Self> {
-        let (schema, target) = match spec.as_ref() {
-            SinkSpec::Table(table) => {
-                (&table.schema, Target::Table(Box::new(TableWriter::new(table, memory)?)))
-            }
+        Ok(Self(match spec.as_ref() {
+            SinkSpec::Table(table) => Target::Table(NewRows::new(table, memory)?.into()),
+            SinkSpec::Change(change) => Target::Change(ChangeWriter::new(change, memory)?.into()),
+            SinkSpec::Export(export) => Target::Export(ExportWriter::new(export, memory)?.into()),
+            SinkSpec::Chores(chores) => Target::Chores(ChoreRunner::new(chores, memory).into()),
             SinkSpec::Statistics { schema } => {
-                (schema, Target::Sample(Sample::new(partition as u64, memory)))
+                Target::Sample(Profiles::new(schema.fields())?, Sample::new(partition as u64, memory).into())
             }
-        };
-        let profiles =
-            schema.fields().iter().map(|field| Profile::new(field.data_type())).collect::<Result<_>>()?;
-        Ok(Self { schema: Arc::clone(schema), rows: 0, profiles, target })
+        }))
     }
 
-    pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        if batch.num_columns() != self.profiles.len() {
-            return Err(Error::internal("a sink's input does not have the table's columns"));
+    pub async fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        match &mut self.0 {
+            _ if batch.num_rows() == 0 => Ok(()),
+            Target::Table(rows) => rows.write(batch),
+            Target::Change(change) => change.write(batch),
+            Target::Export(export) => export.write(batch).await,
+            Target::Chores(chores) => chores.write(batch).await,
+            Target::Sample(profiles, sample) => {
+                check_width(batch, profiles.columns.len())?;
+                profiles.add(batch)?;
+                sample.add(batch)
+            }
         }
-        if batch.num_rows() == 0 {
-            return Ok(());
+    }
+
+    pub async fn finish(self) -> Result<SinkReport> {
+        match self.0 {
+            Target::Table(rows) => rows.finish(),
+            Target::Change(change) => change.finish(),
+            Target::Export(export) => export.finish().await,
+            Target::Chores(chores) => Ok(chores.finish()),
+            Target::Sample(profiles, sample) => {
+                let mut report = profiles.report();
+                let columns = report.columns.iter_mut().zip(sample.finish()?);
+                columns.for_each(|(column, sample)| column.sample = sample);
+                Ok(report)
+            }
         }
-        let batch = match &self.target {
-            Target::Table(_) => schema::conform(batch, &self.schema)?,
-            Target::Sample(_) => batch.clone(),
-        };
+    }
+}
+
+/// Checks, sketches and writes the rows that a table gains.
+struct NewRows {
+    schema: SchemaRef,
+    profiles: Profiles,
+    writer: TableWriter,
+}
+
+impl NewRows {
+    fn new(spec: &TableSinkSpec, memory: MemoryReservation) -> Result<Self> {
+        Ok(Self {
+            schema: Arc::clone(&spec.schema),
+            profiles: Profiles::new(spec.schema.fields().iter().take(spec.sketched_columns))?,
+            writer: TableWriter::new(spec, memory)?,
+        })
+    }
+
+    fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        check_width(batch, self.schema.fields().len())?;
+        let batch = schema::conform(batch, &self.schema)?;
+        self.profiles.add(&batch)?;
+        self.writer.write(batch)
+    }
+
+    fn finish(self) -> Result<SinkReport> {
+        Ok(SinkReport { files: self.writer.finish()?, ..self.profiles.report() })
+    }
+}
+
+/// What a sink has seen of the first columns of its rows.
+struct Profiles {
+    rows: u64,
+    columns: Vec<Profile>,
+}
+
+impl Profiles {
+    fn new<'a>(fields: impl IntoIterator<Item = &'a FieldRef>) -> Result<Self> {
+        let columns = fields.into_iter().map(|field| Profile::new(field.data_type()));
+        Ok(Self { rows: 0, columns: columns.collect::<Result<_>>()? })
+    }
+
+    fn add(&mut self, batch: &RecordBatch) -> Result<()> {
         self.rows += batch.num_rows() as u64;
-        self.profiles
-            .iter_mut()
-            .zip(batch.columns())
-            .try_for_each(|(profile, values)| profile.add(values))?;
-        match &mut self.target {
-            Target::Table(writer) => writer.write(batch),
-            Target::Sample(sample) => sample.add(&batch),
-        }
+        self.columns.iter_mut().zip(batch.columns()).try_for_each(|(profile, values)| profile.add(values))
     }
 
-    pub fn finish(self) -> Result<SinkReport> {
-        let mut columns: Vec<ColumnReport> = self.profiles.into_iter().map(Profile::report).collect();
-        let files = match self.target {
-            Target::Table(writer) => writer.finish()?,
-            Target::Sample(sample) => {
-                columns.iter_mut().zip(sample.finish()?).for_each(|(column, sample)| column.sample = sample);
-                Vec::new()
-            }
-        };
-        Ok(SinkReport { rows: self.rows, files, columns })
+    fn report(self) -> SinkReport {
+        let columns = self.columns.into_iter().map(Profile::report).collect();
+        SinkReport { rows: self.rows, columns, ..SinkReport::default() }
+    }
+}
+
+fn check_width(batch: &RecordBatch, columns: usize) -> Result<()> {
+    if batch.num_columns() == columns {
+        Ok(())
+    } else {
+        Err(Error::internal(format!("a sink wants {columns} columns, and gets {}", batch.num_columns())))
     }
 }

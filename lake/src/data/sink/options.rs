@@ -7,6 +7,7 @@ use parquet::basic::{BrotliLevel, Compression, GzipLevel, ZstdLevel};
 
 /// Small enough that even a file of a few megabytes keeps several threads busy.
 const ROW_GROUP_ROWS: usize = 128 * 1024;
+pub const TARGET_FILE_BYTES: &str = "write.target-file-size-bytes";
 const DEFAULT_METRICS: &str = "write.metadata.metrics.default";
 const COLUMN_METRICS: &str = "write.metadata.metrics.column.";
 
@@ -24,11 +25,11 @@ impl Options {
         let number = |name: &str| {
             let parse = |text: &String| {
                 let number = text.trim().parse().ok().filter(|number: &usize| *number > 0);
-                number.ok_or_else(|| invalid(name, text, "a whole number above 0"))
+                number.ok_or_else(|| invalid_property(name, text, "a whole number above 0"))
             };
             properties.get(name).map(parse).transpose()
         };
-        let file_bytes = number("write.target-file-size-bytes")?.unwrap_or(512 << 20);
+        let file_bytes = number(TARGET_FILE_BYTES)?.unwrap_or(512 << 20);
         let row_group_bytes = number("write.parquet.row-group-size-bytes")?;
         // A size that the user asks for is not cut short by a number of rows that they did not.
         let row_group_rows = if row_group_bytes.is_some() { 1 << 30 } else { ROW_GROUP_ROWS };
@@ -41,6 +42,10 @@ impl Options {
             compression: compression(properties)?,
         })
     }
+}
+
+pub fn target_file_bytes(properties: &BTreeMap<String, String>) -> Result<u64> {
+    Ok(Options::new(properties)?.file_bytes as u64)
 }
 
 /// Refuses the table properties that would make every write fail.
@@ -64,9 +69,10 @@ fn compression(properties: &BTreeMap<String, String>) -> Result<Compression> {
         ("snappy", _) => Some(Compression::SNAPPY),
         ("lz4" | "lz4_raw", _) => Some(Compression::LZ4_RAW),
         ("uncompressed" | "none", _) => Some(Compression::UNCOMPRESSED),
-        _ => return Err(invalid(CODEC, &codec, "zstd, snappy, gzip, lz4, brotli or uncompressed")),
+        _ => return Err(invalid_property(CODEC, &codec, "zstd, snappy, gzip, lz4, brotli or uncompressed")),
     };
-    compression.ok_or_else(|| invalid(LEVEL, level.unwrap_or_default(), &format!("a level of {codec}")))
+    compression
+        .ok_or_else(|| invalid_property(LEVEL, level.unwrap_or_default(), &format!("a level of {codec}")))
 }
 
 /// How much a manifest says about a column.
@@ -95,11 +101,11 @@ impl MetricsMode {
             "full" => Ok(Self::Bounds(usize::MAX)),
             _ => length()
                 .map(Self::Bounds)
-                .ok_or_else(|| invalid(name, text, "none, counts, truncate(N) or full")),
+                .ok_or_else(|| invalid_property(name, text, "none, counts, truncate(N) or full")),
         }
     }
 }
 
-fn invalid(name: &str, text: &str, expected: &str) -> Error {
+pub fn invalid_property(name: &str, text: &str, expected: &str) -> Error {
     Error::invalid(format!("the table property '{name}' must be {expected}, not '{text}'"))
 }

@@ -6,7 +6,8 @@
 //!   pending   a partition's own batches, until they are enough to be worth a set of encoders
 //!   encoded   the open row group of the partition's file
 //!
-//! When memory runs out, the partition that holds most ends its row group, but not its file. Rows keep their
+//! When memory runs out, the partition that holds most ends its row group. Only if that is not enough do
+//! partitions end their files too, each of which holds a footer and perhaps a part of an upload. Rows keep their
 //! order throughout.
 
 use std::cmp::Reverse;
@@ -21,7 +22,7 @@ use linn_common::{PartitionField, Result};
 use linn_functions::transform;
 
 use super::file::{FileWriter, Format, TRIAL_ROWS};
-use super::paths::{NewFiles, partition_folder};
+use super::paths::{SinkFiles, partition_folder};
 use super::{TableSinkSpec, WrittenFile};
 use crate::data::types::compact;
 
@@ -29,6 +30,8 @@ const STAGED_BYTES: usize = 32 << 20;
 const PENDING_BYTES: usize = 8 << 20;
 /// The most that one writer takes from its pool, which the operators that feed it need too.
 const MOST_BYTES: usize = 512 << 20;
+/// What open files may hold even when the pool has nothing left.
+const SPARE_BYTES: usize = 16 << 20;
 
 pub struct TableWriter {
     spec: TableSinkSpec,
@@ -46,7 +49,7 @@ pub struct TableWriter {
 
 struct Output {
     format: Format,
-    files: NewFiles,
+    files: SinkFiles,
     written: Vec<WrittenFile>,
 }
 
@@ -77,7 +80,7 @@ impl TableWriter {
             staged_bytes: 0,
             held_bytes: 0,
             memory,
-            output: Output { format: Format::new(spec)?, files: NewFiles::new(spec), written: Vec::new() },
+            output: Output { format: Format::new(spec)?, files: SinkFiles::new(spec), written: Vec::new() },
         })
     }
 
@@ -98,10 +101,7 @@ impl TableWriter {
     pub fn finish(mut self) -> Result<Vec<WrittenFile>> {
         self.deal()?;
         for mut partition in self.partitions {
-            partition.encode(&mut self.output)?;
-            if let Some(file) = partition.file {
-                self.output.written.push(file.finish(&self.output.format, &partition.values)?);
-            }
+            partition.close(&mut self.output)?;
         }
         self.output.files.keep()?;
         Ok(self.output.written)
@@ -126,6 +126,13 @@ impl TableWriter {
                     self.partitions.len() - 1
                 }
             };
+            // Input that comes one partition at a time, as that of a rewrite does, need not be copied.
+            if row == 0
+                && self.partitions[partition].staged.is_empty()
+                && keys.iter().all(|other| other == key)
+            {
+                return self.update(partition, |partition, output| partition.add(batch, output));
+            }
             self.partitions[partition].staged.push((self.staged.len(), row));
             previous = Some((key, partition));
         }
@@ -154,13 +161,19 @@ impl TableWriter {
         if self.fits() {
             return Ok(());
         }
-        let mut largest: Vec<usize> = (0..self.partitions.len()).collect();
-        largest.sort_by_cached_key(|index| Reverse(self.partitions[*index].bytes()));
         // Stopping as soon as it fits would bring the next batch straight back here.
         let goal = self.held_bytes / 4 * 3;
-        for index in largest {
-            self.update(index, Partition::flush)?;
-            if self.held_bytes <= goal && self.fits() {
+        for release in [Partition::flush, Partition::close] {
+            let mut largest: Vec<usize> = (0..self.partitions.len()).collect();
+            largest.sort_by_cached_key(|index| Reverse(self.partitions[*index].bytes()));
+            for index in largest {
+                self.update(index, release)?;
+                if self.held_bytes <= goal && self.fits() {
+                    return Ok(());
+                }
+            }
+            // A small excess is better than a file for every batch.
+            if self.fits() || self.held_bytes <= SPARE_BYTES {
                 break;
             }
         }
@@ -228,5 +241,13 @@ impl Partition {
     fn flush(&mut self, output: &mut Output) -> Result<()> {
         self.encode(output)?;
         self.file.as_mut().map_or(Ok(()), |file| file.flush())
+    }
+
+    fn close(&mut self, output: &mut Output) -> Result<()> {
+        self.encode(output)?;
+        if let Some(file) = self.file.take() {
+            output.written.push(file.finish(&output.format, &self.values)?);
+        }
+        Ok(())
     }
 }

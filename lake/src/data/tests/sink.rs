@@ -17,6 +17,8 @@ fn table(rows: &RecordBatch, partition: Option<Transform>) -> (TempDir, TableSin
     let fields =
         rows.schema_ref().fields().iter().zip(1..).map(|(field, id)| with_field_id((**field).clone(), id));
     let spec = TableSinkSpec {
+        storage: Default::default(),
+        sketched_columns: rows.num_columns(),
         location: format!("file://{}/t/data", folder.path().display()),
         schema: Arc::new(Schema::new(fields.collect_vec())),
         partition: Vec::from_iter(
@@ -35,11 +37,16 @@ pub fn open(spec: SinkSpec, partition: usize, memory: usize) -> Result<(Sink, Ar
     Ok((Sink::new(spec, partition, MemoryConsumer::new("sink").register(&pool))?, pool))
 }
 
+/// A sink of local files never waits.
+fn at_once<T>(work: impl Future<Output = T>) -> T {
+    futures::FutureExt::now_or_never(work).unwrap()
+}
+
 pub fn feed(mut sink: Sink, rows: &RecordBatch) -> Result<SinkReport> {
     for start in (0..rows.num_rows()).step_by(2_000) {
-        sink.write(&rows.slice(start, 2_000.min(rows.num_rows() - start)))?;
+        at_once(sink.write(&rows.slice(start, 2_000.min(rows.num_rows() - start))))?;
     }
-    SinkReport::from_bytes(&sink.finish()?.to_bytes()?)
+    SinkReport::from_bytes(&at_once(sink.finish())?.to_bytes()?)
 }
 
 fn write_table(spec: &TableSinkSpec, rows: &RecordBatch) -> Result<Vec<WrittenFile>> {
@@ -172,6 +179,17 @@ async fn little_memory_makes_more_row_groups_but_no_more_files() {
 }
 
 #[tokio::test]
+async fn rows_keep_their_order_when_some_batches_hold_one_partition() {
+    // Batches of key 0 alone, of both keys, and of key 0 alone again.
+    let keys = Int64Array::from_iter_values((0..6_000).map(|row| i64::from((2_000..3_000).contains(&row))));
+    let rows = batch([("key", Arc::new(keys)), ("id", Arc::new(Int64Array::from_iter_values(0..6_000)))]);
+    let (_folder, spec) = table(&rows, Some(Transform::Identity));
+    let found = read_back(&spec, &write_table(&spec, &rows).unwrap()).await;
+    let in_order = (0..2_000).chain(3_000..6_000).chain(2_000..3_000).collect_vec();
+    assert_eq!(found.column(1).as_primitive::<Int64Type>().values(), &in_order[..]);
+}
+
+#[tokio::test]
 async fn files_and_row_groups_have_the_sizes_asked_for() {
     let rows = random_longs(40_000);
     let (_folder, mut spec) = table(&rows, None);
@@ -193,9 +211,9 @@ fn a_write_that_fails_leaves_no_file() {
     let (folder, mut spec) = table(&rows, None);
     spec.schema = Arc::new(Schema::new(vec![spec.schema.field(0).clone().with_nullable(false)]));
     let (mut sink, _) = open(SinkSpec::Table(spec.clone()), 0, usize::MAX).unwrap();
-    sink.write(&rows).unwrap();
+    at_once(sink.write(&rows)).unwrap();
     assert_eq!(files_under(&folder), 1);
-    let error = sink.write(&batch([("n", Arc::new(Int64Array::new_null(1)))])).unwrap_err();
+    let error = at_once(sink.write(&batch([("n", Arc::new(Int64Array::new_null(1)))]))).unwrap_err();
     assert_eq!(error.message, "column `n` is NOT NULL, but a row has NULL for it");
     drop(sink);
     assert_eq!(files_under(&folder), 0);
@@ -203,7 +221,7 @@ fn a_write_that_fails_leaves_no_file() {
     write_table(&spec, &rows.slice(0, 1)).unwrap();
     write_table(&TableSinkSpec { file_prefix: "statement2".into(), ..spec.clone() }, &rows.slice(0, 1))
         .unwrap();
-    remove_written_files(&spec).unwrap();
+    spec.storage.remove_named(&spec.location, "statement-").unwrap();
     assert_eq!(files_under(&folder), 1);
 }
 

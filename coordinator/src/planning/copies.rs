@@ -1,0 +1,60 @@
+//! Plans that copy one scan into a sink: for ANALYZE, copy-on-write and compaction. `lake` has chosen the files.
+
+use std::sync::Arc;
+
+use linn_common::{Error, Result};
+use linn_lake::data::MetadataColumn;
+use linn_lake::{Analysis, PrunedScan, Write};
+use linn_planner::algebra::{Columns, Query, Rel, Scan, Table, Target};
+
+use super::{Planned, Planner};
+use crate::cluster::Source;
+
+impl Planner {
+    pub fn analysis(&self, table: &linn_lake::Table, analysis: &Analysis) -> Result<Planned> {
+        self.copy(table, analysis.scan(), &[], Target::Statistics { name: table.name().to_owned() })
+    }
+
+    /// Plans the job of a write that has files to rewrite.
+    pub fn rewrite(&self, write: &Write) -> Result<Planned> {
+        let rewrite = write.rewrite().ok_or_else(|| Error::internal("a write has nothing to rewrite"))?;
+        let lineage = [MetadataColumn::RowId, MetadataColumn::LastSequenceNumber];
+        let target = Target::Table {
+            name: write.name().to_owned(),
+            partitioning: write.partitioning().to_vec(),
+            order: write.order().to_vec(),
+        };
+        self.copy(&rewrite.table, &rewrite.scan, if rewrite.row_lineage { &lineage } else { &[] }, target)
+    }
+
+    /// All the table's columns, and then `metadata`.
+    fn copy(
+        &self,
+        table: &linn_lake::Table,
+        files: &PrunedScan,
+        metadata: &[MetadataColumn],
+        target: Target,
+    ) -> Result<Planned> {
+        let table = Table::new(0, table.name().to_owned(), Arc::clone(table.schema()))
+            .with_metadata(table.metadata_columns());
+        let (mut columns, mut output, mut read) = (Columns::default(), Vec::new(), Vec::new());
+        for position in (0..table.width).chain(metadata.iter().map(|column| table.width + *column as usize)) {
+            let field = table.schema.field(position);
+            let id = columns.add(field.name().as_str(), field.data_type().clone());
+            output.push((id, field.name().clone()));
+            read.push((id, position));
+        }
+        let prepared = linn_planner::prepare(Query {
+            root: Rel::Scan(Scan { table: Arc::new(table), relation: 0, columns: read, filters: Vec::new() }),
+            output,
+            order_by: Vec::new(),
+            ctes: Vec::new(),
+            columns,
+            hints: Vec::new(),
+            notes: Vec::new(),
+            target,
+            repeatable: false,
+        })?;
+        self.search(&prepared, vec![files.facts.clone()], vec![Source::Lake(Arc::new(files.clone()))])
+    }
+}

@@ -1,0 +1,175 @@
+//! Begins the write that a statement asks for, and plans the job that feeds it. All of it needs a planning thread.
+
+use std::sync::Arc;
+
+use datafusion::common::{Column, ScalarValue};
+use datafusion::logical_expr::utils::{conjunction, disjunction};
+use datafusion::logical_expr::{Expr, lit};
+use linn_common::{Error, Result};
+use linn_lake::data::Export;
+use linn_lake::{Overwrite, Table, Write};
+use linn_planner::algebra::Target;
+use linn_planner::bind::{Context, InsertTarget, bind};
+use linn_planner::sql::{ChangeKind, Constant, Insert, InsertKind, Name, ParsedQuery, Statement};
+
+use super::Writing;
+use crate::names;
+use crate::planning::{Planner, Resolved, Supplied, wait};
+use crate::statements::define;
+
+/// `batch` has the values of the parameters, if the statement is to run once for many.
+pub fn plan(planner: &Planner, statement: &Statement, batch: Option<Supplied>) -> Result<Writing> {
+    match statement {
+        Statement::Insert(insert) => self::insert(planner, insert, batch),
+        Statement::Change { kind, table, query } => change(planner, *kind, table, query, batch),
+        Statement::CopyTo { query, path, options } => export(planner, query, path, options),
+        Statement::CreateTable(create) if let Some(query) = &create.query => {
+            let resolved = planner.resolve(query);
+            // The table may store a type as a wider one, so the query is bound again to give exactly those.
+            let schema = planner.bind(query, &resolved, None)?.output_schema();
+            let Some(write) = wait(define::begin_create(planner, create, schema))? else {
+                return Ok(Writing::Nothing);
+            };
+            let bound = planner.bind(query, &resolved, Some(laid_out(new_table(&write), &write)))?;
+            Ok(Writing::Table(planner.optimize(linn_planner::prepare(bound)?, Some(&resolved), None)?, write))
+        }
+        _ => Err(Error::invalid("only a query, and a statement that writes rows, have a plan")),
+    }
+}
+
+pub(super) fn new_table(write: &Write) -> InsertTarget {
+    InsertTarget::new(write.name().to_owned(), Arc::clone(write.schema()))
+}
+
+pub(super) fn existing_table(table: &Table) -> Result<InsertTarget> {
+    let target = InsertTarget::new(table.name().to_owned(), Arc::clone(table.schema()));
+    Ok(InsertTarget { defaults: table.write_defaults()?, ..target })
+}
+
+/// Adds how `write` wants its rows.
+pub(super) fn laid_out(target: InsertTarget, write: &Write) -> InsertTarget {
+    InsertTarget {
+        partitioning: write.partitioning().to_vec(),
+        order: write.order().to_vec(),
+        carries_row_ids: write.carries_row_ids(),
+        ..target
+    }
+}
+
+/// `table` as an INSERT fills it. `value_of` gives a value of the PARTITION clause, for the column at a position.
+pub(super) fn filled_by(
+    insert: &Insert,
+    table: &Table,
+    value_of: impl Fn(&Constant, usize) -> Result<ScalarValue>,
+) -> Result<InsertTarget> {
+    let mut target = existing_table(table)?;
+    let mut named = Vec::new();
+    for (column, value) in &insert.partition {
+        let position = target.position_of(column)?;
+        if named.contains(&position) {
+            return Err(Error::invalid(format!("PARTITION names the column `{}` twice", column.text)));
+        }
+        named.push(position);
+        if let Some(value) = value {
+            let value = value_of(value, position).map_err(|error| error.context(format!("PARTITION ({column})")))?;
+            target.fixed.push((position, value));
+        }
+    }
+    Ok(InsertTarget { columns: insert.columns.clone(), by_name: insert.kind == InsertKind::Copy, ..target })
+}
+
+fn insert(planner: &Planner, insert: &Insert, batch: Option<Supplied>) -> Result<Writing> {
+    let (warehouse, query) = (&planner.engine.warehouse, &insert.query);
+    // The target is loaded first: an overwrite then conflicts with all that its query may not have seen.
+    let table = wait(names::target(planner, &insert.table))?;
+    let field = |position: usize| table.schema().field(position);
+    let target = filled_by(insert, &table, |value, position| {
+        planner.constant(value, Some(field(position).data_type()), query.values())
+    })?;
+    let write = match insert.kind {
+        InsertKind::Into | InsertKind::Copy => wait(warehouse.begin_insert(&table))?,
+        InsertKind::Overwrite if planner.scope.settings.dynamic_overwrite => {
+            wait(warehouse.begin_overwrite(&table, Overwrite::Dynamic))?
+        }
+        InsertKind::Overwrite => {
+            let matches = |(position, value): &(usize, ScalarValue)| {
+                let column = Expr::Column(Column::new_unqualified(field(*position).name()));
+                if value.is_null() { column.is_null() } else { column.eq(lit(value.clone())) }
+            };
+            wait(warehouse.begin_overwrite(&table, Overwrite::Matching(target.fixed.iter().map(matches).collect())))?
+        }
+    };
+    for (column, _) in &insert.partition {
+        let position = target.position_of(column)?;
+        if write.partitioning().iter().all(|field| field.column != position) {
+            return Err(Error::invalid(format!("the table {} is not partitioned by `{}`", target.name, column.text)));
+        }
+    }
+    let in_file = match (insert.kind, &insert.columns[..]) {
+        (InsertKind::Copy, []) => Some(Arc::clone(table.schema())),
+        (InsertKind::Copy, listed) => {
+            let positions = listed.iter().map(|column| target.position_of(column)).collect::<Result<Vec<_>>>()?;
+            Some(Arc::new(table.schema().project(&positions)?))
+        }
+        (InsertKind::Into | InsertKind::Overwrite, _) => None,
+    };
+    let resolved = Resolved::new(planner, query, in_file);
+    let bound = bind(query, &resolved.relations, &context(planner, laid_out(target, &write), &batch))?;
+    Ok(Writing::Table(planner.optimize(linn_planner::prepare(bound)?, Some(&resolved), batch)?, write))
+}
+
+fn context(planner: &Planner, target: InsertTarget, batch: &Option<Supplied>) -> Context {
+    Context { batch: batch.as_ref().map(|batch| Arc::clone(&batch.table)), ..planner.context(Some(target)) }
+}
+
+fn change(
+    planner: &Planner,
+    kind: ChangeKind,
+    name: &Name,
+    query: &ParsedQuery,
+    batch: Option<Supplied>,
+) -> Result<Writing> {
+    let resolved = planner.resolve(query);
+    let table = resolved.pinned_table(name)?;
+    let change = match kind {
+        ChangeKind::Delete => linn_lake::ChangeKind::Delete,
+        ChangeKind::Update => linn_lake::ChangeKind::Update,
+        ChangeKind::Merge => linn_lake::ChangeKind::Merge,
+    };
+    let mut write = wait(planner.engine.warehouse.begin_change(&table, change))?;
+    let target = laid_out(existing_table(&table)?, &write);
+    let bound = bind(query, &resolved.relations, &context(planner, target, &batch))?;
+    if let Target::Change { matched_by, .. } = &bound.target {
+        write.name_rows_by(matched_by.clone());
+    }
+    let prepared = linn_planner::prepare(bound)?;
+    if kind == ChangeKind::Delete
+        && let Some(filters) = prepared.whole_condition()?
+        && wait(write.delete_by_metadata(&filters))?
+    {
+        return Ok(Writing::Metadata(write));
+    }
+    // A subquery or the source may read the target too, and what they saw decides the result as well.
+    let is_target = |handle| resolved.lake_table(handle).is_some_and(|read| read.name() == table.name());
+    let reads: Vec<_> = prepared.scans().iter().filter(|scan| is_target(scan.table.handle)).collect();
+    write.set_read_filter(match reads[..] {
+        [only] => only.filters.clone(),
+        _ => {
+            let each = reads.iter().map(|scan| conjunction(scan.filters.clone()).unwrap_or(lit(true)));
+            vec![disjunction(each).unwrap_or(lit(false))]
+        }
+    });
+    Ok(Writing::Table(planner.optimize(prepared, Some(&resolved), batch)?, write))
+}
+
+fn export(planner: &Planner, query: &ParsedQuery, path: &str, options: &[(String, String)]) -> Result<Writing> {
+    let engine = &planner.engine;
+    engine.paths.for_writing(&planner.scope.principal, path)?;
+    let resolved = planner.resolve(query);
+    let mut bound = planner.bind(query, &resolved, None)?;
+    let schema = Arc::new(bound.output_schema());
+    let export = wait(Export::begin(engine.warehouse.storage().clone(), path, options, schema))?;
+    let only_one = export.is_single_file() || !bound.order_by.is_empty();
+    bound.target = Target::Files { path: path.to_owned(), only_one };
+    Ok(Writing::Files(planner.optimize(linn_planner::prepare(bound)?, Some(&resolved), None)?, export))
+}
