@@ -15,6 +15,7 @@ const MARKER: &str = "warehouse.id";
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WarehouseIdentity {
     pub folder: PathBuf,
+    /// Empty if the tables are not in the folder, which then need not exist.
     pub id: String,
 }
 
@@ -40,6 +41,9 @@ impl WarehouseIdentity {
 
     /// Fails unless this process sees the same warehouse at the same path.
     pub fn check(&self) -> Result<()> {
+        if self.id.is_empty() {
+            return Ok(());
+        }
         let cause = match fs::read_to_string(self.folder.join(MARKER)) {
             Ok(id) if id == self.id => return Ok(()),
             Ok(_) => "that folder holds another warehouse here".to_string(),

@@ -4,10 +4,13 @@ use std::fmt;
 
 use linn_common::{Error, Result};
 
-/// The name of the embedded catalog.
+/// The name of the default catalog.
 pub const CATALOG: &str = "lake";
-/// The namespace that every warehouse has.
+/// The namespace that the default catalog always has.
 pub const DEFAULT_NAMESPACE: &str = "default";
+
+/// Starts the name of every scratch catalog, and of no other.
+pub(crate) const SCRATCH_PREFIX: &str = "temp#";
 
 const MAX_NAME_CHARS: usize = 255;
 const MAX_FOLDER_CHARS: usize = 64;
@@ -20,9 +23,12 @@ pub struct Name {
     pub quoted: bool,
 }
 
-/// A table or view of the catalog.
+/// A table or view of a catalog.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TableName {
+    /// As [`crate::Warehouse::catalog`] or a [`crate::Scratch`] spells it, never as a user wrote it.
+    pub catalog: String,
+    /// With dots between the levels of a nested one.
     pub namespace: Name,
     pub table: Name,
 }
@@ -77,10 +83,21 @@ impl fmt::Display for Name {
     }
 }
 
+impl TableName {
+    pub fn is_temporary(&self) -> bool {
+        self.catalog.starts_with(SCRATCH_PREFIX)
+    }
+}
+
 impl fmt::Display for TableName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{CATALOG}.{}.{}", self.namespace, self.table)
+        write!(f, "{}.{}.{}", shown(&self.catalog), self.namespace, self.table)
     }
+}
+
+/// A catalog's name for people: every scratch catalog is `temp`.
+pub(crate) fn shown(catalog: &str) -> &str {
+    catalog.split('#').next().unwrap_or(catalog)
 }
 
 /// A single, harmless path component that resembles `name`. Two names may share one.

@@ -3,20 +3,29 @@
 //! The trait has the shape of Iceberg's REST protocol, so that a database and a server can both stand behind
 //! it. It takes names exactly as they are stored; matching what a user wrote is for [`crate::Warehouse`].
 
-mod embedded;
+mod config;
+mod rest;
+mod sql;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use iceberg::spec::{TableMetadata, ViewMetadata};
+use iceberg::spec::{Schema, TableMetadata, ViewMetadata};
 use iceberg::{TableRequirement, TableUpdate};
 use linn_common::{Error, Result};
 use uuid::Uuid;
 
-pub(crate) use embedded::EmbeddedCatalog;
+pub use config::CatalogConfig;
+pub(crate) use rest::Renewal;
+pub(crate) use sql::{Database, SqlCatalog};
 
-use crate::CATALOG;
+use crate::names::{folder_name, shown};
+use crate::storage::Storage;
+
+/// The tables and views of one catalog whose parsed metadata is kept.
+const CACHED_ENTRIES: u64 = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RelationKind {
@@ -36,6 +45,7 @@ impl fmt::Display for RelationKind {
 /// The stored name of a table or view.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Ident {
+    pub catalog: String,
     pub namespace: String,
     pub name: String,
 }
@@ -44,11 +54,20 @@ impl Ident {
     pub fn taken_by(&self, kind: RelationKind) -> Error {
         Error::already_exists(format!("{kind} `{self}` already exists"))
     }
+
+    pub fn missing(&self, kind: RelationKind) -> Error {
+        Error::unknown_table(format!("{kind} `{self}` does not exist"))
+    }
+
+    /// A folder under `root` for a new table or view, which nothing else will ever be given.
+    pub fn folder(&self, root: &str, uuid: Uuid) -> String {
+        format!("{root}/{}/{}-{}", folder_name(&self.namespace), folder_name(&self.name), uuid.simple())
+    }
 }
 
 impl fmt::Display for Ident {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{CATALOG}.{}.{}", self.namespace, self.name)
+        write!(f, "{}.{}.{}", shown(&self.catalog), self.namespace, self.name)
     }
 }
 
@@ -57,12 +76,23 @@ impl fmt::Display for Ident {
 pub(crate) struct Versioned<M> {
     pub location: String,
     pub metadata: M,
+    /// Reaches the files that the metadata names.
+    pub storage: Storage,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) enum Entry {
     Table(Arc<Versioned<TableMetadata>>),
     View(Arc<Versioned<ViewMetadata>>),
+}
+
+impl Entry {
+    fn location(&self) -> &str {
+        match self {
+            Self::Table(table) => &table.location,
+            Self::View(view) => &view.location,
+        }
+    }
 }
 
 /// What must hold of one table, and what then changes. [`TableRequirement::NotExist`] creates it.
@@ -89,15 +119,33 @@ impl From<Error> for CommitError {
     }
 }
 
+/// Where a table that is about to be created will live.
+pub(crate) struct Site {
+    pub uuid: Uuid,
+    pub location: String,
+    pub storage: Storage,
+}
+
+pub(crate) type Properties = BTreeMap<String, String>;
+
+/// A nested namespace is one name, with dots between its levels.
 #[async_trait]
 pub(crate) trait Catalog: Send + Sync {
-    /// Sorted.
+    /// The folder under which linn places tables and views. `None` if a server places, and purges, them.
+    fn root(&self) -> Option<&str>;
+
+    /// Of every depth, sorted.
     async fn namespaces(&self) -> Result<Vec<String>>;
 
-    /// False if it exists already.
-    async fn create_namespace(&self, namespace: &str) -> Result<bool>;
+    /// `None` if it does not exist.
+    async fn namespace_properties(&self, namespace: &str) -> Result<Option<Properties>>;
 
-    /// Without `cascade`, a namespace that holds anything is refused.
+    /// False if it exists already.
+    async fn create_namespace(&self, namespace: &str, properties: &Properties) -> Result<bool>;
+
+    async fn alter_namespace(&self, namespace: &str, set: &Properties, unset: &[String]) -> Result<()>;
+
+    /// Without `cascade`, a namespace that holds anything is refused. None may be nested in it.
     async fn drop_namespace(&self, namespace: &str, cascade: bool) -> Result<()>;
 
     /// Sorted; empty for an unknown namespace.
@@ -106,20 +154,36 @@ pub(crate) trait Catalog: Send + Sync {
     /// The newest metadata.
     async fn load(&self, ident: &Ident) -> Result<Option<Entry>>;
 
-    /// A folder for a new table or view, which nothing else will ever be given.
-    fn new_location(&self, ident: &Ident, uuid: Uuid) -> String;
+    /// A place for the files of a table that a later commit creates. Nothing can be seen of it yet.
+    async fn stage(&self, ident: &Ident, schema: &Schema, location: Option<&str>) -> Result<Site>;
 
     /// Changes all the tables or none, and returns once that is durable.
     async fn commit(&self, commits: Vec<TableCommit>) -> Result<(), CommitError>;
 
-    /// Creates a view, or replaces the version of it at `previous`.
+    /// Creates a view, or replaces the version `previous` of it.
     async fn commit_view(
         &self,
         ident: &Ident,
-        previous: Option<&str>,
+        previous: Option<&Versioned<ViewMetadata>>,
         metadata: ViewMetadata,
     ) -> Result<(), CommitError>;
 
-    /// Forgets a table or view, even one whose metadata cannot be read. Its files stay.
-    async fn remove(&self, ident: &Ident, kind: RelationKind) -> Result<()>;
+    /// Gives a name to a table that has its metadata file already.
+    async fn register(&self, ident: &Ident, metadata_file: &str) -> Result<()>;
+
+    async fn rename(&self, from: &Ident, to: &Ident, kind: RelationKind) -> Result<()>;
+
+    /// Forgets a table or view, even one whose metadata cannot be read. Its files stay, unless `purge` asks
+    /// a server to remove them.
+    async fn remove(&self, ident: &Ident, kind: RelationKind, purge: bool) -> Result<()>;
+}
+
+fn not_empty(namespace: &str, (name, kind): &(String, RelationKind)) -> Error {
+    Error::invalid(format!(
+        "namespace `{namespace}` is not empty: it holds {kind} `{name}`; drop what it holds first, or add CASCADE"
+    ))
+}
+
+fn dropped(namespace: &str) -> Error {
+    Error::unknown_object(format!("namespace `{namespace}` has been dropped"))
 }

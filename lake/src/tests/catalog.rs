@@ -12,6 +12,7 @@ fn view(sql: &str) -> ViewDefinition {
     ViewDefinition {
         sql: sql.into(),
         schema,
+        default_catalog: CATALOG.into(),
         default_namespace: "default".into(),
         properties: BTreeMap::new(),
     }
@@ -27,7 +28,7 @@ async fn connect(folder: &Path) -> sqlx::SqliteConnection {
 async fn names_ignore_case_unless_quoted_and_slips_are_corrected() {
     let Lake { warehouse, folder: _folder } = Lake::new().await;
     warehouse.create_table(&name("Orders"), &definition(&[]), IfExists::Fail).await.unwrap();
-    let shouted = TableName { namespace: Name::unquoted("DEFAULT"), table: Name::unquoted("ORDERS") };
+    let shouted = TableName { namespace: Name::unquoted("DEFAULT"), ..name("ORDERS") };
     assert_eq!(warehouse.table(&shouted).await.unwrap().name(), "lake.default.Orders");
     let quoted = TableName { table: Name::quoted("orders"), ..name("") };
     assert_fails(
@@ -41,16 +42,16 @@ async fn names_ignore_case_unless_quoted_and_slips_are_corrected() {
     );
     assert_fails(warehouse.create_table(&shouted, &definition(&[]), IfExists::Fail).await, "already exists");
     warehouse.create_table(&shouted, &definition(&[]), IfExists::Skip).await.unwrap();
-    assert_eq!(warehouse.list(&shouted.namespace).await.unwrap().len(), 1);
+    assert_eq!(warehouse.list(CATALOG, &shouted.namespace).await.unwrap().len(), 1);
 }
 
 #[tokio::test]
 async fn odd_names_stay_inside_the_warehouse() {
     let Lake { warehouse, folder } = Lake::new().await;
     let namespace = Name::quoted("/x/'; --");
-    warehouse.create_namespace(&namespace, false).await.unwrap();
+    warehouse.create_namespace(CATALOG, &namespace, &BTreeMap::new(), false).await.unwrap();
     for odd in ["../../x", "/", "..", "表 %2F?#", &"é".repeat(255)] {
-        let name = TableName { namespace: namespace.clone(), table: Name::quoted(odd) };
+        let name = TableName { namespace: namespace.clone(), table: Name::quoted(odd), ..name("") };
         warehouse.create_table(&name, &definition(&[]), IfExists::Fail).await.unwrap();
         let table = warehouse.table(&name).await.unwrap();
         assert_eq!(insert(&warehouse, &table, rows(0..3)).await.unwrap(), 3);
@@ -64,21 +65,24 @@ async fn odd_names_stay_inside_the_warehouse() {
 async fn a_namespace_with_tables_goes_only_by_cascade() {
     let Lake { warehouse, folder: _folder } = Lake::new().await;
     let market = Name::unquoted("market");
-    warehouse.create_namespace(&market, false).await.unwrap();
-    assert_fails(warehouse.create_namespace(&Name::unquoted("MARKET"), false).await, "already exists");
+    warehouse.create_namespace(CATALOG, &market, &BTreeMap::new(), false).await.unwrap();
+    assert_fails(
+        warehouse.create_namespace(CATALOG, &Name::unquoted("MARKET"), &BTreeMap::new(), false).await,
+        "already exists",
+    );
     let bars = TableName { namespace: market.clone(), ..name("bars") };
     warehouse.create_table(&bars, &definition(&[]), IfExists::Fail).await.unwrap();
-    assert_fails(warehouse.drop_namespace(&market, false, false).await, "it holds table `bars`");
+    assert_fails(warehouse.drop_namespace(CATALOG, &market, false, false).await, "it holds table `bars`");
     let late = TableName { namespace: market.clone(), ..name("late") };
     let write = warehouse.begin_create(&late, &definition(&[]), IfExists::Fail).await.unwrap().unwrap();
-    warehouse.drop_namespace(&market, false, true).await.unwrap();
+    warehouse.drop_namespace(CATALOG, &market, false, true).await.unwrap();
     assert_fails(write.commit(Vec::new()).await, "namespace `market` has been dropped");
-    warehouse.drop_namespace(&market, true, false).await.unwrap();
+    warehouse.drop_namespace(CATALOG, &market, true, false).await.unwrap();
     assert_fails(
-        warehouse.drop_namespace(&Name::unquoted("default"), false, true).await,
+        warehouse.drop_namespace(CATALOG, &Name::unquoted("default"), false, true).await,
         "cannot be dropped",
     );
-    assert_eq!(warehouse.namespaces().await.unwrap(), ["default"]);
+    assert_eq!(warehouse.namespaces(CATALOG).await.unwrap(), ["default"]);
 }
 
 #[tokio::test]
@@ -96,7 +100,7 @@ async fn views_share_names_with_tables_but_not_their_listing() {
         "table `lake.default.t` already",
     );
     assert_fails(warehouse.drop_table(&name("v"), true, false).await, "is a view, not a table");
-    let listed = warehouse.list(&Name::unquoted("default")).await.unwrap();
+    let listed = warehouse.list(CATALOG, &Name::unquoted("default")).await.unwrap();
     assert_eq!(listed, [("t".to_string(), RelationKind::Table), ("v".to_string(), RelationKind::View)]);
     let query = sqlx::query_scalar::<_, String>("SELECT table_name FROM iceberg_tables");
     assert_eq!(query.fetch_all(&mut connect(warehouse.folder()).await).await.unwrap(), ["t"]);
@@ -114,7 +118,7 @@ async fn a_catalog_without_the_type_column_is_adopted() {
     let register = sqlx::query("INSERT INTO iceberg_tables VALUES ('lake', 'old', 't', $1, NULL)");
     register.bind(lake.metadata_file().await).execute(&mut connection).await.unwrap();
     let warehouse = Warehouse::open(other.path()).await.unwrap();
-    assert_eq!(warehouse.namespaces().await.unwrap(), ["default", "old"]);
+    assert_eq!(warehouse.namespaces(CATALOG).await.unwrap(), ["default", "old"]);
     let old = TableName { namespace: Name::unquoted("old"), ..name("t") };
     assert_eq!(insert(&warehouse, &warehouse.table(&old).await.unwrap(), rows(0..2)).await.unwrap(), 2);
     assert_fails(warehouse.drop_table(&old, false, true).await, "linn did not make its folder");
@@ -204,7 +208,7 @@ async fn a_bad_definition_is_refused_and_leaves_nothing() {
             "`A` is given to more than one",
         ),
         (with("write.parquet.row-group-size-bytes", "big"), "a whole number above 0"),
-        (with("format-version", "3"), "only format version 2"),
+        (with("format-version", "4"), "format-version"),
         (with("write.data.path", "elsewhere"), "cannot set `write.data.path`"),
     ];
     for (definition, words) in cases {

@@ -1,0 +1,214 @@
+//! The tables of Iceberg's JDBC catalog, and all the SQL that linn runs on them.
+//!
+//! linn's views are in a table of their own, because older clients take every row of `iceberg_tables` for a
+//! table. In every statement `$1` is the catalog's stored name, `$2` a namespace and `$3` a name in it.
+
+use std::collections::BTreeSet;
+
+use linn_common::Result;
+
+use super::database::{Database, Session};
+use crate::DEFAULT_NAMESPACE;
+use crate::catalog::{Ident, Properties, RelationKind};
+
+/// The property that makes an empty namespace exist.
+const EXISTS: &str = "exists";
+
+const TABLES: [&str; 3] = [
+    "CREATE TABLE IF NOT EXISTS iceberg_tables (
+        catalog_name VARCHAR(255) NOT NULL,
+        table_namespace VARCHAR(255) NOT NULL,
+        table_name VARCHAR(255) NOT NULL,
+        metadata_location VARCHAR(1000),
+        previous_metadata_location VARCHAR(1000),
+        iceberg_type VARCHAR(5),
+        PRIMARY KEY (catalog_name, table_namespace, table_name))",
+    "CREATE TABLE IF NOT EXISTS iceberg_namespace_properties (
+        catalog_name VARCHAR(255) NOT NULL,
+        namespace VARCHAR(255) NOT NULL,
+        property_key VARCHAR(255) NOT NULL,
+        property_value VARCHAR(1000),
+        PRIMARY KEY (catalog_name, namespace, property_key))",
+    "CREATE TABLE IF NOT EXISTS linn_views (
+        catalog_name VARCHAR(255) NOT NULL,
+        table_namespace VARCHAR(255) NOT NULL,
+        table_name VARCHAR(255) NOT NULL,
+        metadata_location VARCHAR(1000) NOT NULL,
+        PRIMARY KEY (catalog_name, table_namespace, table_name))",
+];
+
+/// A query over `entries`: the catalog's tables and views, whoever stored them.
+macro_rules! over_entries {
+    ($query:literal) => {
+        concat!(
+            "WITH entries (namespace, name, location, kind) AS NOT MATERIALIZED (
+                SELECT table_namespace, table_name, COALESCE(metadata_location, ''), COALESCE(iceberg_type, 'TABLE')
+                FROM iceberg_tables WHERE catalog_name = $1
+                UNION ALL
+                SELECT table_namespace, table_name, metadata_location, 'VIEW'
+                FROM linn_views WHERE catalog_name = $1) ",
+            $query
+        )
+    };
+}
+
+/// A statement about the row of one table or view.
+macro_rules! on_row {
+    ($start:literal $(, $end:literal)?) => {
+        concat!($start, " WHERE catalog_name = $1 AND table_namespace = $2 AND table_name = $3 " $(, $end)?)
+    };
+}
+
+/// The rows of one catalog, through one connection or transaction.
+pub(super) struct Rows<'a> {
+    pub session: Session<'a>,
+    pub catalog: &'a str,
+}
+
+/// Adds what the database lacks. One that lacks nothing is not written to.
+pub(super) async fn lay_out(database: &Database, catalog: &str) -> Result<()> {
+    database.open().await?;
+    let mut rows = Rows { session: database.connect().await?, catalog };
+    let has_tables = rows.namespaces().await.is_ok();
+    let wants_default = catalog == crate::CATALOG;
+    if has_tables && (!wants_default || !rows.stored_properties(DEFAULT_NAMESPACE).await?.is_empty()) {
+        return Ok(());
+    }
+    drop(rows);
+    let mut rows = Rows { session: database.begin(true).await?, catalog };
+    for statement in TABLES {
+        rows.session.rows(statement, &[]).await?;
+    }
+    let typed = match rows.session.is_postgres() {
+        true => "SELECT 'yes' FROM pg_attribute WHERE attrelid = 'iceberg_tables'::regclass AND attname = 'iceberg_type'",
+        false => "SELECT 'yes' FROM pragma_table_info('iceberg_tables') WHERE name = 'iceberg_type'",
+    };
+    if !rows.session.any(typed, &[]).await? {
+        rows.session.rows("ALTER TABLE iceberg_tables ADD COLUMN iceberg_type VARCHAR(5)", &[]).await?;
+    }
+    if wants_default {
+        rows.set_properties(DEFAULT_NAMESPACE, &Properties::new()).await?;
+    }
+    rows.session.commit().await
+}
+
+impl Rows<'_> {
+    /// In this layout a namespace exists if it has a property, holds anything, or has one nested in it.
+    pub async fn namespaces(&mut self) -> Result<BTreeSet<String>> {
+        let sql = over_entries!(
+            "SELECT namespace FROM entries WHERE kind <> ''
+             UNION SELECT namespace FROM iceberg_namespace_properties WHERE catalog_name = $1"
+        );
+        let mut all = BTreeSet::new();
+        for name in self.session.rows(sql, &[self.catalog]).await?.into_iter().flatten() {
+            all.extend(name.match_indices('.').map(|(dot, _)| name[..dot].to_string()));
+            all.insert(name);
+        }
+        Ok(all)
+    }
+
+    /// `None` if the namespace does not exist.
+    pub async fn properties(&mut self, namespace: &str) -> Result<Option<Properties>> {
+        let mut properties = self.stored_properties(namespace).await?;
+        let exists = !properties.is_empty() || self.namespaces().await?.contains(namespace);
+        properties.remove(EXISTS);
+        Ok(exists.then_some(properties))
+    }
+
+    async fn stored_properties(&mut self, namespace: &str) -> Result<Properties> {
+        let sql = "SELECT property_key, COALESCE(property_value, '') FROM iceberg_namespace_properties
+                   WHERE catalog_name = $1 AND namespace = $2";
+        Ok(pairs(self.session.rows(sql, &[self.catalog, namespace]).await?).collect())
+    }
+
+    /// It also makes the namespace exist.
+    pub async fn set_properties(&mut self, namespace: &str, properties: &Properties) -> Result<()> {
+        let sql = "INSERT INTO iceberg_namespace_properties (catalog_name, namespace, property_key, property_value)
+                   VALUES ($1, $2, $3, $4)
+                   ON CONFLICT (catalog_name, namespace, property_key) DO UPDATE SET property_value = $4";
+        for (key, value) in properties {
+            self.session.rows(sql, &[self.catalog, namespace, key, value]).await?;
+        }
+        self.session.rows(sql, &[self.catalog, namespace, EXISTS, "true"]).await.map(drop)
+    }
+
+    pub async fn unset_property(&mut self, namespace: &str, key: &str) -> Result<()> {
+        let sql =
+            "DELETE FROM iceberg_namespace_properties WHERE catalog_name = $1 AND namespace = $2 AND property_key = $3";
+        self.session.rows(sql, &[self.catalog, namespace, key]).await.map(drop)
+    }
+
+    pub async fn delete_namespace(&mut self, namespace: &str) -> Result<()> {
+        for sql in [
+            "DELETE FROM iceberg_tables WHERE catalog_name = $1 AND table_namespace = $2",
+            "DELETE FROM linn_views WHERE catalog_name = $1 AND table_namespace = $2",
+            "DELETE FROM iceberg_namespace_properties WHERE catalog_name = $1 AND namespace = $2",
+        ] {
+            self.session.rows(sql, &[self.catalog, namespace]).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn list(&mut self, namespace: &str) -> Result<Vec<(String, RelationKind)>> {
+        let sql = over_entries!("SELECT name, kind FROM entries WHERE namespace = $2");
+        let rows = pairs(self.session.rows(sql, &[self.catalog, namespace]).await?);
+        let mut all: Vec<_> = rows.map(|(name, stored)| (name, kind(&stored))).collect();
+        all.sort();
+        Ok(all)
+    }
+
+    /// Another engine cannot see linn's views and may reuse the name of one. Its table then comes first.
+    pub async fn pointer(&mut self, ident: &Ident) -> Result<Option<(String, RelationKind)>> {
+        let sql = over_entries!("SELECT location, kind FROM entries WHERE namespace = $2 AND name = $3");
+        let rows = pairs(self.session.rows(sql, &[self.catalog, &ident.namespace, &ident.name]).await?);
+        Ok(rows.map(|(location, stored)| (location, kind(&stored))).min_by_key(|(_, kind)| *kind))
+    }
+
+    /// False if another engine has just taken the name.
+    pub async fn insert(&mut self, ident: &Ident, kind: RelationKind, location: &str) -> Result<bool> {
+        let sql = match kind {
+            RelationKind::Table => {
+                "INSERT INTO iceberg_tables (catalog_name, table_namespace, table_name, metadata_location, iceberg_type)
+                 VALUES ($1, $2, $3, $4, 'TABLE') ON CONFLICT DO NOTHING RETURNING table_name"
+            }
+            RelationKind::View => {
+                "INSERT INTO linn_views VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING RETURNING table_name"
+            }
+        };
+        self.session.any(sql, &[self.catalog, &ident.namespace, &ident.name, location]).await
+    }
+
+    /// False if the pointer no longer leads to `from`. The database decides that under the row's lock.
+    pub async fn swap(&mut self, ident: &Ident, from: &str, to: &str) -> Result<bool> {
+        let values = [self.catalog, &ident.namespace, &ident.name, from, to];
+        let table = on_row!(
+            "UPDATE iceberg_tables SET previous_metadata_location = $4, metadata_location = $5",
+            "AND metadata_location = $4 RETURNING table_name"
+        );
+        let view =
+            on_row!("UPDATE linn_views SET metadata_location = $5", "AND metadata_location = $4 RETURNING table_name");
+        Ok(self.session.any(table, &values).await? || self.session.any(view, &values).await?)
+    }
+
+    pub async fn rename(&mut self, from: &Ident, to: &Ident) -> Result<bool> {
+        let values = [self.catalog, &from.namespace, &from.name, &to.namespace, &to.name];
+        let table = on_row!("UPDATE iceberg_tables SET table_namespace = $4, table_name = $5", "RETURNING table_name");
+        let view = on_row!("UPDATE linn_views SET table_namespace = $4, table_name = $5", "RETURNING table_name");
+        Ok(self.session.any(table, &values).await? || self.session.any(view, &values).await?)
+    }
+
+    pub async fn delete(&mut self, ident: &Ident) -> Result<()> {
+        for sql in [on_row!("DELETE FROM iceberg_tables"), on_row!("DELETE FROM linn_views")] {
+            self.session.rows(sql, &[self.catalog, &ident.namespace, &ident.name]).await?;
+        }
+        Ok(())
+    }
+}
+
+fn pairs(rows: Vec<Vec<String>>) -> impl Iterator<Item = (String, String)> {
+    rows.into_iter().filter_map(|row| <[String; 2]>::try_from(row).ok().map(Into::into))
+}
+
+fn kind(stored: &str) -> RelationKind {
+    if stored == "VIEW" { RelationKind::View } else { RelationKind::Table }
+}

@@ -1,0 +1,262 @@
+//! The catalog in SQLite or PostgreSQL, laid out as Iceberg's JDBC catalog, which other engines use too.
+//!
+//! A commit first writes its metadata files, and then swaps the pointers to them in one transaction, each
+//! only if it still points where it did. So rows are locked for a moment, and never across file work. What
+//! adds or removes a name also takes one lock for the whole database, so that it can look before it acts.
+
+mod database;
+mod layout;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use iceberg::spec::{Schema, TableMetadata, ViewMetadata};
+use linn_common::{Error, Result};
+use moka::sync::Cache;
+use tokio::sync::OnceCell;
+use uuid::Uuid;
+
+pub(crate) use self::database::Database;
+use self::layout::Rows;
+use super::{
+    CACHED_ENTRIES, Catalog, CommitError, Entry, Ident, Properties, RelationKind, Site, TableCommit, Versioned,
+    dropped, not_empty,
+};
+use crate::iceberg::metadata;
+use crate::storage::Storage;
+
+const DELETE_AFTER_COMMIT: &str = "write.metadata.delete-after-commit.enabled";
+
+pub(crate) struct SqlCatalog {
+    database: Database,
+    laid_out: OnceCell<()>,
+    /// In the column `catalog_name`.
+    stored_name: String,
+    root: String,
+    storage: Storage,
+    /// The metadata last seen under each name. It is used only while the pointer still leads to its file.
+    parsed: Cache<Ident, Entry>,
+}
+
+/// A pointer to move, from the location in `previous` or from nowhere, to metadata not yet written.
+struct Swap {
+    ident: Ident,
+    previous: Option<String>,
+    next: Entry,
+    /// Metadata files that go once it has moved.
+    expired: Vec<String>,
+}
+
+impl SqlCatalog {
+    pub fn new(database: Database, stored_name: String, root: String, storage: Storage) -> Self {
+        Self { database, laid_out: OnceCell::new(), stored_name, root, storage, parsed: Cache::new(CACHED_ENTRIES) }
+    }
+
+    async fn ready(&self) -> Result<&Database> {
+        self.laid_out.get_or_try_init(|| layout::lay_out(&self.database, &self.stored_name)).await?;
+        Ok(&self.database)
+    }
+
+    async fn read(&self) -> Result<Rows<'_>> {
+        Ok(Rows { session: self.ready().await?.connect().await?, catalog: &self.stored_name })
+    }
+
+    async fn begin(&self, changes_names: bool) -> Result<Rows<'_>> {
+        Ok(Rows { session: self.ready().await?.begin(changes_names).await?, catalog: &self.stored_name })
+    }
+
+    async fn prepare(&self, commit: TableCommit) -> Result<Swap, CommitError> {
+        let base = match self.load(&commit.ident).await? {
+            Some(Entry::View(_)) => return Err(commit.ident.taken_by(RelationKind::View).into()),
+            Some(Entry::Table(table)) => Some(table),
+            None => None,
+        };
+        if !metadata::accepts(base.as_deref(), &commit) {
+            return Err(CommitError::Stale);
+        }
+        let metadata = metadata::apply(base.as_deref(), commit.updates)?;
+        let expired = base.as_ref().map(|base| expired_files(&base.metadata, &metadata)).unwrap_or_default();
+        let previous = base.map(|base| base.location.clone());
+        let location = metadata::next_location(metadata.location(), previous.as_deref());
+        let next = Entry::Table(Arc::new(Versioned { location, metadata, storage: self.storage.clone() }));
+        Ok(Swap { ident: commit.ident, previous, next, expired })
+    }
+
+    async fn publish(&self, mut swaps: Vec<Swap>) -> Result<(), CommitError> {
+        // Two transactions that lock their rows in one order cannot wait for each other.
+        swaps.sort_by(|a, b| (&a.ident.namespace, &a.ident.name).cmp(&(&b.ident.namespace, &b.ident.name)));
+        let outcome = self.write_and_swap(&swaps).await;
+        let mut unused = Vec::new();
+        for swap in swaps {
+            match outcome {
+                Ok(()) => {
+                    unused.extend(swap.expired);
+                    self.parsed.insert(swap.ident, swap.next);
+                }
+                Err(CommitError::Unknown(_)) => {}
+                Err(_) => unused.push(swap.next.location().to_string()),
+            }
+        }
+        self.storage.discard(&unused).await;
+        outcome
+    }
+
+    async fn write_and_swap(&self, swaps: &[Swap]) -> Result<(), CommitError> {
+        for swap in swaps {
+            let json = match &swap.next {
+                Entry::Table(table) => serde_json::to_vec(&table.metadata),
+                Entry::View(view) => serde_json::to_vec(&view.metadata),
+            };
+            let json = json.map_err(|error| Error::internal(format!("cannot encode metadata: {error}")))?;
+            self.storage.write(swap.next.location(), json).await?;
+        }
+        let mut rows = self.begin(swaps.iter().any(|swap| swap.previous.is_none())).await?;
+        for Swap { ident, previous, next, .. } in swaps {
+            let kind = if matches!(next, Entry::View(_)) { RelationKind::View } else { RelationKind::Table };
+            let has_moved = match previous {
+                Some(previous) => rows.swap(ident, previous, next.location()).await?,
+                None => {
+                    occupant(&mut rows, ident).await?.is_none() && rows.insert(ident, kind, next.location()).await?
+                }
+            };
+            if !has_moved {
+                return Err(CommitError::Stale);
+            }
+        }
+        rows.session.commit().await.map_err(CommitError::Unknown)
+    }
+}
+
+#[async_trait]
+impl Catalog for SqlCatalog {
+    fn root(&self) -> Option<&str> {
+        Some(&self.root)
+    }
+
+    async fn namespaces(&self) -> Result<Vec<String>> {
+        Ok(self.read().await?.namespaces().await?.into_iter().collect())
+    }
+
+    async fn namespace_properties(&self, namespace: &str) -> Result<Option<Properties>> {
+        self.read().await?.properties(namespace).await
+    }
+
+    async fn create_namespace(&self, namespace: &str, properties: &Properties) -> Result<bool> {
+        let mut rows = self.begin(true).await?;
+        if rows.properties(namespace).await?.is_some() {
+            return Ok(false);
+        }
+        rows.set_properties(namespace, properties).await?;
+        rows.session.commit().await.map(|()| true)
+    }
+
+    async fn alter_namespace(&self, namespace: &str, set: &Properties, unset: &[String]) -> Result<()> {
+        let mut rows = self.begin(true).await?;
+        rows.properties(namespace).await?.ok_or_else(|| dropped(namespace))?;
+        for key in unset {
+            rows.unset_property(namespace, key).await?;
+        }
+        rows.set_properties(namespace, set).await?;
+        rows.session.commit().await
+    }
+
+    async fn drop_namespace(&self, namespace: &str, cascade: bool) -> Result<()> {
+        let mut rows = self.begin(true).await?;
+        if !cascade && let Some(held) = rows.list(namespace).await?.first() {
+            return Err(not_empty(namespace, held));
+        }
+        rows.delete_namespace(namespace).await?;
+        rows.session.commit().await
+    }
+
+    async fn list(&self, namespace: &str) -> Result<Vec<(String, RelationKind)>> {
+        self.read().await?.list(namespace).await
+    }
+
+    async fn load(&self, ident: &Ident) -> Result<Option<Entry>> {
+        let Some((current, kind)) = self.read().await?.pointer(ident).await? else { return Ok(None) };
+        if let Some(entry) = self.parsed.get(ident).filter(|entry| entry.location() == current) {
+            return Ok(Some(entry));
+        }
+        let entry = match kind {
+            RelationKind::Table => metadata::read_table(&self.storage, current).await.map(Arc::new).map(Entry::Table),
+            RelationKind::View => metadata::read_view(&self.storage, current).await.map(Arc::new).map(Entry::View),
+        };
+        let entry = entry.map_err(|error| error.context(format!("{kind} `{ident}`")))?;
+        self.parsed.insert(ident.clone(), entry.clone());
+        Ok(Some(entry))
+    }
+
+    async fn stage(&self, ident: &Ident, _: &Schema, location: Option<&str>) -> Result<Site> {
+        let uuid = Uuid::new_v4();
+        let location = location.map_or_else(|| ident.folder(&self.root, uuid), String::from);
+        Ok(Site { uuid, location, storage: self.storage.clone() })
+    }
+
+    async fn commit(&self, commits: Vec<TableCommit>) -> Result<(), CommitError> {
+        let mut swaps = Vec::new();
+        for commit in commits {
+            swaps.push(self.prepare(commit).await?);
+        }
+        self.publish(swaps).await
+    }
+
+    async fn commit_view(
+        &self,
+        ident: &Ident,
+        previous: Option<&Versioned<ViewMetadata>>,
+        metadata: ViewMetadata,
+    ) -> Result<(), CommitError> {
+        let previous = previous.map(|view| view.location.clone());
+        let location = metadata::next_location(metadata.location(), previous.as_deref());
+        let next = Entry::View(Arc::new(Versioned { location, metadata, storage: self.storage.clone() }));
+        self.publish(vec![Swap { ident: ident.clone(), previous, next, expired: Vec::new() }]).await
+    }
+
+    async fn register(&self, ident: &Ident, metadata_file: &str) -> Result<()> {
+        metadata::read_table(&self.storage, metadata_file.to_string()).await?;
+        let mut rows = self.begin(true).await?;
+        let taken = occupant(&mut rows, ident).await?;
+        if taken.is_some() || !rows.insert(ident, RelationKind::Table, metadata_file).await? {
+            return Err(ident.taken_by(taken.unwrap_or(RelationKind::Table)));
+        }
+        rows.session.commit().await
+    }
+
+    async fn rename(&self, from: &Ident, to: &Ident, kind: RelationKind) -> Result<()> {
+        let mut rows = self.begin(true).await?;
+        if let Some(taken) = occupant(&mut rows, to).await? {
+            return Err(to.taken_by(taken));
+        }
+        if rows.pointer(from).await?.is_none_or(|(_, found)| found != kind) || !rows.rename(from, to).await? {
+            return Err(from.missing(kind));
+        }
+        rows.session.commit().await
+    }
+
+    async fn remove(&self, ident: &Ident, kind: RelationKind, _: bool) -> Result<()> {
+        let mut rows = self.begin(true).await?;
+        if rows.pointer(ident).await?.is_none_or(|(_, found)| found != kind) {
+            return Err(ident.missing(kind));
+        }
+        rows.delete(ident).await?;
+        rows.session.commit().await?;
+        self.parsed.invalidate(ident);
+        Ok(())
+    }
+}
+
+/// What has a name that is about to be given. Its namespace must exist.
+async fn occupant(rows: &mut Rows<'_>, ident: &Ident) -> Result<Option<RelationKind>> {
+    rows.properties(&ident.namespace).await?.ok_or_else(|| dropped(&ident.namespace))?;
+    Ok(rows.pointer(ident).await?.map(|(_, kind)| kind))
+}
+
+/// The metadata files that have left the table's log, if the table asks for their removal.
+fn expired_files(before: &TableMetadata, after: &TableMetadata) -> Vec<String> {
+    if !after.properties().get(DELETE_AFTER_COMMIT).is_some_and(|value| value.eq_ignore_ascii_case("true")) {
+        return Vec::new();
+    }
+    let is_kept = |file: &String| after.metadata_log().iter().any(|entry| entry.metadata_file == *file);
+    before.metadata_log().iter().map(|entry| entry.metadata_file.clone()).filter(|file| !is_kept(file)).collect()
+}

@@ -1,0 +1,1 @@
+"""Starts what deploy/ describes, without a container engine, Kubernetes or systemd."""
