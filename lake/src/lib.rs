@@ -27,12 +27,16 @@ mod tests;
 mod warehouse;
 mod write;
 
-pub use catalog::RelationKind;
+pub use catalog::{CatalogConfig, RelationKind};
 pub use definition::{
-    Alteration, AsOf, BranchMove, COMMENT_KEY, ColumnAction, ColumnChange, IfExists, MetadataTable, Moved, PartitionFieldRef, Place, RefKind, Retention, SortField, TableDefinition, ViewDefinition,
+    Alteration, AsOf, BranchMove, COMMENT_KEY, ColumnAction, ColumnChange, IfExists, MetadataTable, Moved,
+    PartitionFieldRef, Place, RefKind, Retention, SortField, TableDefinition, ViewDefinition,
 };
 pub use identity::WarehouseIdentity;
 pub use names::{CATALOG, DEFAULT_NAMESPACE, Name, TableName};
+pub use storage::{
+    Listed, Storage, StorageConfig, StorageCounters, canonical, local_path, start_cache, storage_counters,
+};
 pub use table::{Exact, ExactColumn, PrunedScan, Table, TableDescription};
-pub use warehouse::{PathCheck, Relation, View, Warehouse};
+pub use warehouse::{PathCheck, Relation, Scratch, View, Warehouse};
 pub use write::{Analysis, ChangeKind, Overwrite, Rewrite, Step, Write, Written};

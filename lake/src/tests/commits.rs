@@ -1,12 +1,9 @@
-use async_trait::async_trait;
-use iceberg::spec::ViewMetadata;
 use iceberg::{TableRequirement, TableUpdate};
-use linn_common::{Error, ErrorKind};
-use uuid::Uuid;
+use linn_common::ErrorKind;
 
 use super::*;
-use crate::catalog::{Catalog, CommitError, Entry, Ident, TableCommit};
-use crate::{Alteration, RelationKind};
+use crate::Alteration;
+use crate::catalog::{CommitError, Ident, TableCommit};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn writers_that_share_nothing_lose_no_insert() {
@@ -42,7 +39,7 @@ async fn a_staged_table_appears_with_its_rows_or_not_at_all() {
     let begin = async |if_exists| {
         let write =
             lake.warehouse.begin_create(&name("t"), &definition(&[]), if_exists).await.unwrap().unwrap();
-        let reports = vec![run_sink(write.sink(), rows(0..5))];
+        let reports = vec![run_sink(write.sink(), rows(0..5)).await];
         (write, reports)
     };
     drop(begin(IfExists::Fail).await);
@@ -64,7 +61,7 @@ async fn an_insert_fails_whole_if_its_table_was_replaced_or_dropped() {
     let original = lake.table().await;
     let by_tag = definition(&[(1, Transform::Identity)]);
     let write = lake.warehouse.begin_create(&name("t"), &by_tag, IfExists::Replace).await.unwrap().unwrap();
-    let report = run_sink(write.sink(), rows(10..12));
+    let report = run_sink(write.sink(), rows(10..12)).await;
     assert_eq!(row_count(&lake.warehouse).await, 3);
     write.commit(vec![report]).await.unwrap();
     assert_eq!(row_count(&lake.reopen().await).await, 2);
@@ -103,7 +100,7 @@ async fn a_commit_to_several_tables_changes_all_or_none() {
     let lake = Lake::with_table(&[]).await;
     lake.warehouse.create_table(&name("u"), &definition(&[]), IfExists::Fail).await.unwrap();
     let mark = |table: &str, schema_id| TableCommit {
-        ident: Ident { namespace: "default".into(), name: table.into() },
+        ident: Ident { catalog: CATALOG.into(), namespace: "default".into(), name: table.into() },
         requirements: vec![TableRequirement::CurrentSchemaIdMatch { current_schema_id: schema_id }],
         updates: vec![TableUpdate::SetProperties { updates: [("marked".into(), "yes".into())].into() }],
     };
@@ -119,7 +116,7 @@ async fn a_commit_to_several_tables_changes_all_or_none() {
             .properties
             .len()
     };
-    let catalog = &lake.warehouse.catalog;
+    let catalog = lake.warehouse.catalog_of(CATALOG).unwrap();
     assert!(matches!(catalog.commit(vec![mark("t", 0), mark("u", 9)]).await, Err(CommitError::Stale)));
     // The second swap of one pointer fails inside the transaction, after two others.
     assert!(matches!(
@@ -131,67 +128,44 @@ async fn a_commit_to_several_tables_changes_all_or_none() {
     assert_eq!((marked("t").await, marked("u").await), (1, 1));
 }
 
-/// Loses the answer to every commit, which it makes or does not.
-struct LosesAnswers {
-    inner: Arc<dyn Catalog>,
-    commits: bool,
-}
-
-#[async_trait]
-impl Catalog for LosesAnswers {
-    async fn commit(&self, commits: Vec<TableCommit>) -> Result<(), CommitError> {
-        if self.commits {
-            self.inner.commit(commits).await?;
-        }
-        Err(CommitError::Unknown(Error::storage("no answer")))
+#[tokio::test]
+async fn manifests_are_merged_once_there_are_enough() {
+    let lake = Lake::with_table(&[]).await;
+    lake.set("commit.manifest.min-count-to-merge", "4").await;
+    let mut manifests = Vec::new();
+    for id in 0..8 {
+        lake.insert([id]).await;
+        manifests.push(
+            lake.table().await.metadata_table(crate::MetadataTable::Manifests).await.unwrap().num_rows(),
+        );
     }
-
-    async fn namespaces(&self) -> Result<Vec<String>> {
-        self.inner.namespaces().await
-    }
-
-    async fn create_namespace(&self, namespace: &str) -> Result<bool> {
-        self.inner.create_namespace(namespace).await
-    }
-
-    async fn drop_namespace(&self, namespace: &str, cascade: bool) -> Result<()> {
-        self.inner.drop_namespace(namespace, cascade).await
-    }
-
-    async fn list(&self, namespace: &str) -> Result<Vec<(String, RelationKind)>> {
-        self.inner.list(namespace).await
-    }
-
-    async fn load(&self, ident: &Ident) -> Result<Option<Entry>> {
-        self.inner.load(ident).await
-    }
-
-    fn new_location(&self, ident: &Ident, uuid: Uuid) -> String {
-        self.inner.new_location(ident, uuid)
-    }
-
-    async fn commit_view(
-        &self,
-        ident: &Ident,
-        previous: Option<&str>,
-        view: ViewMetadata,
-    ) -> Result<(), CommitError> {
-        self.inner.commit_view(ident, previous, view).await
-    }
-
-    async fn remove(&self, ident: &Ident, kind: RelationKind) -> Result<()> {
-        self.inner.remove(ident, kind).await
-    }
+    assert_eq!(manifests, [1, 2, 3, 1, 2, 3, 1, 2]);
+    // Each file keeps the age that it was committed with.
+    let scan = lake.reopen().await.table(&name("t")).await.unwrap().prune(&[]).await.unwrap();
+    let ages: Vec<_> = scan.splits.iter().map(|split| split.origin.sequence_number).collect();
+    assert_eq!(ages, [1, 2, 3, 4, 5, 6, 7, 8]);
 }
 
 #[tokio::test]
-async fn an_unknown_outcome_is_looked_up_and_never_costs_files() {
+async fn an_expiry_that_missed_a_new_tag_is_prepared_again() {
     let lake = Lake::with_table(&[]).await;
-    let mut unsure = lake.warehouse.clone();
-    unsure.catalog = Arc::new(LosesAnswers { inner: lake.warehouse.catalog.clone(), commits: true });
-    assert_eq!(insert(&unsure, &lake.table().await, rows(0..3)).await.unwrap(), 3);
-    unsure.catalog = Arc::new(LosesAnswers { inner: lake.warehouse.catalog.clone(), commits: false });
-    assert_fails(insert(&unsure, &lake.table().await, rows(0..3)).await, "may or may not have happened");
-    assert_eq!(row_count(&lake.warehouse).await, 3);
-    assert_eq!([".parquet", ".avro"].map(|kind| lake.files(kind).len()), [2, 4]);
+    lake.insert(0..1).await;
+    let first = lake.snapshot_id().await;
+    let tag = Alteration::SetRef {
+        kind: crate::RefKind::Tag,
+        name: "v1".into(),
+        snapshot_id: None,
+        if_exists: IfExists::Fail,
+        must_exist: false,
+        retention: Default::default(),
+    };
+    lake.warehouse.alter_table(&lake.table().await, tag).await.unwrap();
+    lake.insert(1..2).await;
+    let expiry = TableCommit {
+        ident: lake.table().await.in_catalog().unwrap().1.clone(),
+        requirements: Vec::new(),
+        updates: vec![TableUpdate::RemoveSnapshots { snapshot_ids: vec![first] }],
+    };
+    let outcome = lake.warehouse.catalog_of(CATALOG).unwrap().commit(vec![expiry]).await;
+    assert!(matches!(outcome, Err(CommitError::Stale)));
 }

@@ -2,8 +2,11 @@
 
 mod catalog;
 mod commits;
+mod conflicts;
+mod doubts;
 mod foreign;
 mod layouts;
+mod maintenance;
 mod scans;
 mod statistics;
 
@@ -18,7 +21,7 @@ use serde_json::Value as Json;
 use tempfile::TempDir;
 
 use crate::data::{self, Sink, SinkSpec};
-use crate::{IfExists, Name, PathCheck, PrunedScan, Table, TableDefinition, TableName, Warehouse};
+use crate::{CATALOG, IfExists, Name, PathCheck, PrunedScan, Table, TableDefinition, TableName, Warehouse};
 
 struct Lake {
     folder: TempDir,
@@ -51,6 +54,15 @@ impl Lake {
         insert(&self.warehouse, &self.table().await, rows(ids)).await.unwrap();
     }
 
+    async fn set(&self, property: &str, value: &str) {
+        let set = crate::Alteration::SetProperties([(property.to_owned(), value.to_owned())].into());
+        self.warehouse.alter_table(&self.table().await, set).await.unwrap();
+    }
+
+    async fn snapshot_id(&self) -> i64 {
+        self.table().await.description().unwrap().snapshot_id.unwrap()
+    }
+
     async fn metadata_file(&self) -> String {
         self.table().await.in_catalog().unwrap().0.source.location.clone()
     }
@@ -67,15 +79,19 @@ impl Lake {
         self.reopen().await
     }
 
-    /// The files of all tables whose paths end in `suffix`.
+    /// The files of all tables whose paths end in `suffix`. Pins, which come and go, are left out.
     fn files(&self, suffix: &str) -> Vec<PathBuf> {
         let pattern = format!("{}/*/**/*{suffix}", self.warehouse.folder().display());
-        glob::glob(&pattern).unwrap().map(Result::unwrap).filter(|path| path.is_file()).collect()
+        glob::glob(&pattern)
+            .unwrap()
+            .map(Result::unwrap)
+            .filter(|path| path.is_file() && !path.iter().any(|part| part == "_linn"))
+            .collect()
     }
 }
 
 fn name(table: &str) -> TableName {
-    TableName { namespace: Name::unquoted("default"), table: Name::unquoted(table) }
+    TableName { catalog: CATALOG.into(), namespace: Name::unquoted("default"), table: Name::unquoted(table) }
 }
 
 fn field((column, transform): (usize, Transform)) -> PartitionField {
@@ -97,17 +113,19 @@ fn rows(ids: impl IntoIterator<Item = i64>) -> Vec<ArrayRef> {
 }
 
 /// What an executor does: one sink takes the rows, and reports.
-fn run_sink(spec: &SinkSpec, columns: Vec<ArrayRef>) -> Vec<u8> {
-    let (SinkSpec::Table(data::TableSinkSpec { schema, .. }) | SinkSpec::Statistics { schema }) = spec;
+async fn run_sink(spec: &SinkSpec, columns: Vec<ArrayRef>) -> Vec<u8> {
+    let (SinkSpec::Table(data::TableSinkSpec { schema, .. }) | SinkSpec::Statistics { schema }) = spec else {
+        panic!("this sink takes more than the columns of a table")
+    };
     let pool: Arc<dyn MemoryPool> = Arc::new(UnboundedMemoryPool::default());
     let mut sink = Sink::new(Arc::new(spec.clone()), 0, MemoryConsumer::new("test").register(&pool)).unwrap();
-    sink.write(&RecordBatch::try_new(data::engine_schema(schema), columns).unwrap()).unwrap();
-    sink.finish().unwrap().to_bytes().unwrap()
+    sink.write(&RecordBatch::try_new(data::engine_schema(schema), columns).unwrap()).await.unwrap();
+    sink.finish().await.unwrap().to_bytes().unwrap()
 }
 
 async fn insert(warehouse: &Warehouse, table: &Table, columns: Vec<ArrayRef>) -> Result<u64> {
     let write = warehouse.begin_insert(table).await?;
-    let report = run_sink(write.sink(), columns);
+    let report = run_sink(write.sink(), columns).await;
     write.commit(vec![report]).await
 }
 
@@ -120,7 +138,7 @@ fn layouts(scan: &PrunedScan) -> Vec<Vec<PartitionField>> {
 }
 
 fn any_path() -> PathCheck {
-    Arc::new(|_: &Path| Ok(()))
+    Arc::new(|_: &str| Ok(()))
 }
 
 #[track_caller]

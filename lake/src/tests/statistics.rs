@@ -11,7 +11,8 @@ async fn columns(warehouse: &Warehouse) -> Arc<[ColumnStatistics]> {
 /// Each of `parts` stands for the rows that one executor read.
 async fn analyze(lake: &Lake, parts: Vec<Vec<ArrayRef>>) {
     let analysis = lake.warehouse.begin_analyze(&lake.table().await, &[]).await.unwrap();
-    let reports = parts.into_iter().map(|part| run_sink(analysis.sink(), part)).collect();
+    let reports =
+        futures::future::join_all(parts.into_iter().map(|part| run_sink(analysis.sink(), part))).await;
     analysis.commit(reports).await.unwrap();
 }
 

@@ -5,14 +5,18 @@
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
+use itertools::{Either, Itertools};
 use linn_common::{ColumnStatistics, Result};
 
 use super::distinct::{self, Count};
 use super::{Distribution, StoredColumn, from_hex, puffin};
-use crate::iceberg::manifest::DataFile;
+use crate::iceberg::manifest::{Counts, DataFile, ManifestFile};
 use crate::iceberg::{IcebergTable, values};
-use crate::prune::{Predicate, Value};
+use crate::prune::Value;
 
+/// Of a table with more files only a sample is looked at, or a query of one partition would wait for them all.
+const FULLY_READ_FILES: u64 = 20_000;
+const SAMPLED_FILES: u64 = 4_000;
 /// A count from fewer rows than this says little about a table that is over ten times as large.
 const TELLING_ROWS: u64 = 10_000;
 /// A histogram is given up once this share of the table is newer than it and may lie outside it.
@@ -26,19 +30,38 @@ pub(crate) struct TableStatistics {
 
 impl TableStatistics {
     pub async fn gather(table: &IcebergTable) -> Result<Self> {
-        let manifests = table.load_manifests(&Predicate::ANYTHING).await?;
+        let list = table.manifest_list().await?.iter();
+        let (sample, others) = sample(list.filter(|entry| !entry.holds_deletes && entry.may_have_live_files()).collect());
+        let manifests = table.files.manifests(sample).await?;
         let stored = puffin::read(&table.files, table.metadata()).await;
         let files: Vec<_> = manifests.iter().flat_map(|(_, manifest)| &manifest.files).collect();
-        let rows = files.iter().fold(0, |rows: u64, file| rows.saturating_add(file.rows));
+        let rows = files.iter().map(|file| file.rows).chain(others.iter().map(Counts::live_rows));
+        let rows = rows.fold(0, u64::saturating_add);
+        let count = others.iter().map(Counts::live_files).fold(files.len() as u64, u64::saturating_add);
         let columns = table.field_ids.iter().enumerate().map(|(position, id)| {
             let mut column = from_manifests(table, position, &files);
+            if !others.is_empty() {
+                // A filter beyond the bounds of a sample would be taken to keep nothing.
+                (column.min, column.max) = (None, None);
+            }
             if let Some(stored) = stored.columns.get(id).filter(|_| rows > 0) {
                 add_stored(&mut column, stored, table.schema.field(position).data_type(), rows);
             }
             column
         });
-        Ok(Self { rows, files: files.len() as u64, columns: columns.collect() })
+        Ok(Self { rows, files: count, columns: columns.collect() })
     }
+}
+
+/// The manifests to read, spread over the list, and what the list says of the others.
+fn sample(list: Vec<&ManifestFile>) -> (Vec<&ManifestFile>, Vec<Counts>) {
+    let files = list.iter().filter_map(|entry| entry.counts.map(|counts| counts.live_files()));
+    let files = files.fold(0, u64::saturating_add);
+    let step = if files > FULLY_READ_FILES { files.div_ceil(SAMPLED_FILES) } else { 1 };
+    (0..).zip(list).partition_map(|(position, entry): (u64, _)| match entry.counts {
+        Some(counts) if !position.is_multiple_of(step) => Either::Right(counts),
+        _ => Either::Left(entry),
+    })
 }
 
 fn from_manifests(table: &IcebergTable, position: usize, files: &[&DataFile]) -> ColumnStatistics {
@@ -47,8 +70,8 @@ fn from_manifests(table: &IcebergTable, position: usize, files: &[&DataFile]) ->
     let (mut range, mut is_bounded) = (None::<(Value, Value)>, true);
     for file in files {
         if let Some(metrics) = file.metrics(table.field_ids[position]) {
-            nulls.add(metrics.nulls, file.rows);
-            stored_bytes.add(metrics.stored_bytes, file.rows);
+            nulls.add(metrics.nulls(), file.rows);
+            stored_bytes.add(metrics.stored_bytes(), file.rows);
         }
         let extent = table.metrics_extent(file, position);
         match (extent.lower.zip(extent.upper), &mut range) {

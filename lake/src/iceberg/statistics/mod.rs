@@ -5,7 +5,7 @@
 
 mod distinct;
 mod gather;
-mod puffin;
+pub(super) mod puffin;
 mod update;
 
 use std::collections::BTreeMap;
@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub(super) use gather::TableStatistics;
 pub(crate) use update::Analyze;
-pub(super) use update::extend;
+pub(super) use update::{NewRows, extend};
 
 use super::table::summary_count;
 

@@ -15,15 +15,14 @@ use uuid::Uuid;
 use super::{Stored, StoredColumn, nearest};
 use crate::iceberg::Files;
 use crate::iceberg::table::summary_count;
-use crate::storage;
 
 /// JSON: an object with a [`StoredColumn`] for each field id.
 const COLUMNS_BLOB: &str = "linn-column-statistics-v1";
 /// A theta sketch that has missed rows. Under the standard type, other engines would take it for whole.
 const PARTIAL_SKETCH_BLOB: &str = "linn-partial-theta-v1";
 const FILE_PREFIX: &str = "linn-";
-const MAGIC_BYTES: usize = 4;
-/// The library reads and writes through a store; one in memory leaves durability to [`storage`].
+pub(in crate::iceberg) const MAGIC_BYTES: usize = 4;
+/// The library reads and writes through a store; one in memory leaves durability to [`crate::storage`].
 const IN_MEMORY: &str = "memory:///statistics";
 
 /// The nearest statistics, or none. A sketch is complete only if it is of the current snapshot.
@@ -61,7 +60,7 @@ pub(super) async fn read(files: &Files, metadata: &TableMetadata) -> Stored {
 }
 
 async fn read_blobs(files: &Files, location: &str) -> Result<Vec<Blob>> {
-    let bytes = storage::read("the statistics file", files.path(location)?, Ok).await?;
+    let bytes = files.storage.read("the statistics file", &files.path(location)?, Ok).await?;
     let size = bytes.len() as u64;
     let parse = async {
         let file = FileIO::new_with_memory().new_output(IN_MEMORY)?;
@@ -81,6 +80,7 @@ async fn read_blobs(files: &Files, location: &str) -> Result<Vec<Blob>> {
 }
 
 pub(super) async fn write(
+    files: &Files,
     stored: Stored,
     table: &TableMetadata,
     snapshot: &Snapshot,
@@ -117,7 +117,7 @@ pub(super) async fn write(
     let blob_metadata =
         blobs.iter().filter(|blob| blob.blob_type() == APACHE_DATASKETCHES_THETA_V1).map(describe).collect();
     let before_footer = MAGIC_BYTES + blobs.iter().map(|blob| blob.data().len()).sum::<usize>();
-    let bytes = encode(blobs).await.map_err(|error| Error::internal(error.to_string()))?;
+    let bytes = encode(blobs).await?;
     let file = StatisticsFile {
         snapshot_id: snapshot.snapshot_id(),
         statistics_path: format!("{}{:016x}-{}.stats", own_prefix(table), stored.analysis_id, Uuid::new_v4()),
@@ -126,7 +126,7 @@ pub(super) async fn write(
         key_metadata: None,
         blob_metadata,
     };
-    storage::write(&file.statistics_path, bytes).await?;
+    files.storage.write(&file.statistics_path, bytes).await?;
     Ok(file)
 }
 
@@ -140,7 +140,12 @@ fn own_prefix(table: &TableMetadata) -> String {
     format!("{}/metadata/{FILE_PREFIX}", table.location())
 }
 
-async fn encode(blobs: Vec<Blob>) -> iceberg::Result<Vec<u8>> {
+/// A Puffin file. Its blobs are not compressed, and follow each other from [`MAGIC_BYTES`] on.
+pub(in crate::iceberg) async fn encode(blobs: Vec<Blob>) -> Result<Vec<u8>> {
+    try_encode(blobs).await.map_err(|error| Error::internal(format!("cannot encode a Puffin file: {error}")))
+}
+
+async fn try_encode(blobs: Vec<Blob>) -> iceberg::Result<Vec<u8>> {
     let file = FileIO::new_with_memory().new_output(IN_MEMORY)?;
     let author = (CREATED_BY_PROPERTY.to_string(), format!("linn {}", env!("CARGO_PKG_VERSION")));
     let mut writer = PuffinWriter::new(&file, HashMap::from([author]), false).await?;

@@ -13,29 +13,48 @@ use super::distinct::{self, Count};
 use super::{Distribution, Stored, StoredColumn, nearest, puffin, to_hex};
 use crate::data::{self, ColumnSummary, SinkReport};
 use crate::iceberg::commit::{Attempt, Operation, on_snapshot};
+use crate::iceberg::table::summary_count;
 use crate::iceberg::{IcebergTable, values};
 use crate::prune::Value;
 
-/// Gives `snapshot`, which adds rows to the current one of `base`, the statistics of both together.
+/// How the rows of a snapshot differ from those of its parent.
+#[derive(Default)]
+pub(in crate::iceberg) struct NewRows<'a> {
+    pub rows: u64,
+    /// Each column over the new rows. There are none if the statement could add no row.
+    pub columns: &'a [ColumnSummary],
+    /// Sketches cannot forget a value, so they are no longer exact.
+    pub removes_others: bool,
+}
+
+/// Gives `snapshot`, a child of the current one of `base`, the statistics of its old and new rows together.
 pub(in crate::iceberg) async fn extend(
     table: &IcebergTable,
     base: &TableMetadata,
     snapshot: &Snapshot,
-    added: &[ColumnSummary],
-    [rows_before, rows_added]: [u64; 2],
+    new: NewRows<'_>,
     attempt: &mut Attempt,
 ) -> Result<()> {
+    let kept = summary_count(snapshot, "total-records").unwrap_or(0).saturating_sub(new.rows);
     let mut before = puffin::read(&table.files, base).await;
-    if rows_before == 0 {
+    if kept == 0 {
         before.columns.clear();
     }
-    let columns = table.field_ids.iter().zip(added).map(|(id, added)| {
-        let nothing = StoredColumn { is_complete: rows_before == 0, ..StoredColumn::default() };
-        let before = before.columns.remove(id).unwrap_or(nothing);
-        (*id, add_rows(StoredColumn { rows: before.rows.min(rows_before), ..before }, added, rows_added))
+    let columns = table.field_ids.iter().enumerate().filter_map(|(position, id)| {
+        let before = before.columns.remove(id).map(|before| StoredColumn {
+            rows: before.rows.min(kept),
+            is_complete: before.is_complete && !new.removes_others,
+            ..before
+        });
+        let Some(added) = new.columns.get(position).filter(|_| new.rows > 0) else { return Some((*id, before?)) };
+        let nothing = StoredColumn { is_complete: kept == 0, ..StoredColumn::default() };
+        Some((*id, add_rows(before.unwrap_or(nothing), added, new.rows)))
     });
     let stored = Stored { columns: columns.collect(), analysis_id: before.analysis_id };
-    attach(stored, base, snapshot, attempt).await
+    if stored.columns.is_empty() {
+        return Ok(());
+    }
+    attach(table, stored, base, snapshot, attempt).await
 }
 
 fn add_rows(before: StoredColumn, added: &ColumnSummary, added_rows: u64) -> StoredColumn {
@@ -79,12 +98,13 @@ fn add_rows(before: StoredColumn, added: &ColumnSummary, added_rows: u64) -> Sto
 
 /// Writes the file, and retires linn's older ones but for the last, which a running query may be about to read.
 async fn attach(
+    table: &IcebergTable,
     stored: Stored,
     base: &TableMetadata,
     snapshot: &Snapshot,
     attempt: &mut Attempt,
 ) -> Result<()> {
-    let statistics = puffin::write(stored, base, snapshot).await?;
+    let statistics = puffin::write(&table.files, stored, base, snapshot).await?;
     attempt.written.push(statistics.statistics_path.clone());
     let last = nearest(base).map(|(_, file)| file.snapshot_id).filter(|id| *id != snapshot.snapshot_id());
     for old in base
@@ -179,6 +199,6 @@ impl Operation for Analyze {
             }
         }
         attempt.requirements.push(on_snapshot(base));
-        attach(stored, base, snapshot, attempt).await
+        attach(&self.table, stored, base, snapshot, attempt).await
     }
 }

@@ -1,0 +1,38 @@
+//! Gives a name to a table whose files exist already.
+//!
+//! A table's files are read and deleted with the server's own rights, wherever its metadata says that they are. So
+//! only an admin may register one, and only one that lies where SQL may read and write by path.
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
+use linn_common::Result;
+
+use super::{Arguments, Invocation, Kind, Procedure, TABLE, numbers};
+use crate::names;
+
+pub(super) const REGISTER_TABLE: Procedure = Procedure {
+    name: "register_table",
+    parameters: &[TABLE, ("metadata_file", Kind::Text)],
+    columns: &[
+        ("current_snapshot_id", DataType::Int64),
+        ("total_records_count", DataType::Int64),
+        ("total_data_files_count", DataType::Int64),
+    ],
+    run: |call| Box::pin(register_table(call)),
+};
+
+async fn register_table(call: &Invocation<'_>) -> Result<Vec<ArrayRef>> {
+    let (engine, principal) = (&call.planner.engine, &call.planner.scope.principal);
+    principal.check_admin("register a table")?;
+    let name = names::new_table(&call.planner, &call.table_name()?).await?;
+    let file = call.arguments.required("metadata_file", Arguments::text)?;
+    let check = engine.paths.for_reading(principal, &file)?;
+    let table = engine.warehouse.open_iceberg(&file, check.clone()).await?;
+    let description = table.description()?;
+    engine.paths.for_writing(principal, &description.location)?;
+    // This also asks `check` about each file of the current snapshot.
+    let facts = call.job.interruptible(table.prune(&[])).await?.facts;
+    engine.warehouse.register_table(&name, &file, check).await?;
+    let totals = [facts.kept_rows, facts.kept_files].map(|total| i64::try_from(total).ok());
+    Ok(numbers([description.snapshot_id].into_iter().chain(totals)))
+}

@@ -1,0 +1,172 @@
+//! The one path by which a table changes: prepare against the newest metadata, swap, and if another writer
+//! got there first, prepare again.
+
+mod deletes;
+mod doubt;
+mod draft;
+mod plan;
+mod policy;
+mod snapshot;
+mod summary;
+mod validate;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use iceberg::spec::TableMetadata;
+use iceberg::{TableRequirement, TableUpdate};
+use linn_common::{Error, Result};
+
+pub(super) use self::draft::{Draft, new_snapshot_id};
+pub(crate) use self::policy::check_policy;
+pub(super) use self::policy::Policy;
+pub(crate) use self::snapshot::NewSnapshot;
+pub(super) use self::summary::Tally;
+use super::metadata;
+use crate::catalog::{Catalog, CommitError, Entry, Ident, RelationKind, TableCommit, Versioned};
+use crate::lease::Lease;
+use crate::storage::Storage;
+
+/// Every lost race is another writer's commit, so waiting is worth it for much longer than it ever takes.
+const PATIENCE: Duration = Duration::from_secs(120);
+const FIRST_BACKOFF: Duration = Duration::from_millis(4);
+const MAX_BACKOFF: Duration = Duration::from_millis(250);
+
+/// What a statement relies on, fixed when it starts. If that stops being true, no retry can help.
+#[derive(Clone, Debug)]
+pub(crate) struct Premise {
+    pub ident: Ident,
+    pub(super) requirements: Vec<TableRequirement>,
+    /// Applied first: they create or replace the table.
+    pub(super) updates: Vec<TableUpdate>,
+}
+
+impl Premise {
+    /// That the name still means this table, with these columns.
+    pub fn unchanged(ident: Ident, metadata: &TableMetadata) -> Self {
+        let requirements = vec![
+            TableRequirement::UuidMatch { uuid: metadata.uuid() },
+            TableRequirement::CurrentSchemaIdMatch { current_schema_id: metadata.current_schema_id() },
+        ];
+        Self { ident, requirements, updates: Vec::new() }
+    }
+
+    pub fn creates_table(&self) -> bool {
+        self.requirements.contains(&TableRequirement::NotExist)
+    }
+
+    /// The newest metadata, if the premise holds of it.
+    async fn check(&self, catalog: &dyn Catalog) -> Result<Option<Arc<Versioned<TableMetadata>>>> {
+        let ident = &self.ident;
+        let base = match (catalog.load(ident).await?, self.creates_table()) {
+            (None, true) => return Ok(None),
+            (Some(Entry::Table(_)), true) => return Err(ident.taken_by(RelationKind::Table)),
+            (Some(Entry::View(_)), true) => return Err(ident.taken_by(RelationKind::View)),
+            (Some(Entry::Table(base)), false) => base,
+            (_, false) => return Err(Error::conflict("the table was dropped while the statement ran")),
+        };
+        match self.requirements.iter().find(|requirement| requirement.check(Some(&base.metadata)).is_err()) {
+            None => Ok(Some(base)),
+            Some(TableRequirement::UuidMatch { .. }) => {
+                Err(Error::conflict("the table was dropped and created again while the statement ran"))
+            }
+            Some(_) => Err(Error::conflict("the table's definition changed while the statement ran")),
+        }
+    }
+}
+
+/// One attempt at a change.
+#[derive(Default)]
+pub(crate) struct Attempt {
+    pub(super) requirements: Vec<TableRequirement>,
+    pub(super) updates: Vec<TableUpdate>,
+    /// Files that only this attempt refers to. They go if it fails.
+    pub(super) written: Vec<String>,
+    /// Files that go if it succeeds.
+    pub(super) superseded: Vec<String>,
+}
+
+/// A change that can be worked out anew for any later version of its table.
+#[async_trait]
+pub(crate) trait Operation: Send + Sync {
+    /// `base` is the table with the premise's updates applied.
+    async fn prepare(&self, base: &TableMetadata, attempt: &mut Attempt) -> Result<()>;
+}
+
+pub(crate) struct Failure {
+    pub error: Error,
+    /// If so, the statement's files must stay.
+    pub may_have_committed: bool,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { error, may_have_committed: false }
+    }
+}
+
+/// Commits the premise's updates and the operation's as one, in the table's queue.
+pub(crate) async fn commit(
+    catalog: &dyn Catalog,
+    storage: &Storage,
+    lease: &Lease,
+    premise: &Premise,
+    operation: &dyn Operation,
+) -> Result<(), Failure> {
+    let _turn = lease.queue.lock().await;
+    let (deadline, mut backoff) = (Instant::now() + PATIENCE, FIRST_BACKOFF);
+    loop {
+        let mut attempt = Attempt::default();
+        let error = match try_once(catalog, premise, operation, &mut attempt).await {
+            Ok(()) => {
+                storage.discard(&attempt.superseded).await;
+                return Ok(());
+            }
+            Err(CommitError::Unknown(error)) => return Err(Failure { error, may_have_committed: true }),
+            Err(CommitError::Failed(error)) => Some(error),
+            Err(CommitError::Stale) => {
+                (Instant::now() > deadline).then(|| Error::conflict("other writers keep committing first"))
+            }
+        };
+        storage.discard(&attempt.written).await;
+        error.map_or(Ok(()), Err)?;
+        tokio::time::sleep(backoff.mul_f64(fastrand::f64())).await;
+        backoff = MAX_BACKOFF.min(2 * backoff);
+    }
+}
+
+async fn try_once(
+    catalog: &dyn Catalog,
+    premise: &Premise,
+    operation: &dyn Operation,
+    attempt: &mut Attempt,
+) -> Result<(), CommitError> {
+    let base = premise.check(catalog).await?;
+    match &base {
+        Some(base) if premise.updates.is_empty() => operation.prepare(&base.metadata, attempt).await?,
+        _ => operation.prepare(&metadata::apply(base.as_deref(), premise.updates.clone())?, attempt).await?,
+    }
+    // What an operation requires is said of the table after the premise's updates, which no catalog has seen.
+    let requirements = match base {
+        Some(_) if premise.updates.is_empty() => attempt.requirements.clone(),
+        Some(base) => vec![on_snapshot(&base.metadata)],
+        None => Vec::new(),
+    };
+    let updates = [&premise.updates[..], &attempt.updates].concat();
+    if updates.is_empty() {
+        return Ok(());
+    }
+    let requirements = [premise.requirements.clone(), requirements].concat();
+    let commit = TableCommit { ident: premise.ident.clone(), requirements, updates };
+    match catalog.commit(vec![commit.clone()]).await {
+        Err(CommitError::Unknown(error)) => doubt::resolve(catalog, &commit, error).await,
+        outcome => outcome,
+    }
+}
+
+/// That the table's current snapshot is still the one in `base`.
+pub(super) fn on_snapshot(base: &TableMetadata) -> TableRequirement {
+    let r#ref = iceberg::spec::MAIN_BRANCH.to_string();
+    TableRequirement::RefSnapshotIdMatch { r#ref, snapshot_id: base.current_snapshot_id() }
+}

@@ -1,0 +1,56 @@
+//! What all the statements that use one table share within a process.
+
+mod pin;
+
+use std::collections::HashMap;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock, Weak};
+
+use parking_lot::Mutex;
+use uuid::Uuid;
+
+pub use self::pin::Pin;
+pub(crate) use self::pin::{GRACE, Need};
+use crate::storage::Storage;
+
+/// Held by every reader and writer of a table. The table's files outlive it.
+#[derive(Default)]
+pub(crate) struct Lease {
+    /// The table's commit queue: writers of this process take turns, in order of arrival, and so compete
+    /// only with other processes.
+    pub queue: tokio::sync::Mutex<()>,
+    /// What each pin of this process needs, by the pin's number.
+    needs: Mutex<HashMap<u64, Need>>,
+    last_pin: AtomicU64,
+    purged: OnceLock<(Storage, String)>,
+}
+
+impl Lease {
+    /// Has the table's folder removed once its last user is done.
+    pub fn purge(&self, storage: Storage, folder: String) {
+        self.purged.get_or_init(|| (storage, folder));
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if let Some((storage, folder)) = self.purged.get() {
+            storage.discard_folder(folder);
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Leases(Mutex<HashMap<Uuid, Weak<Lease>>>);
+
+impl Leases {
+    pub fn take(&self, table: Uuid) -> Arc<Lease> {
+        let mut leases = self.0.lock();
+        leases.get(&table).and_then(Weak::upgrade).unwrap_or_else(|| {
+            leases.retain(|_, lease| lease.strong_count() > 0);
+            let lease = Arc::default();
+            leases.insert(table, Arc::downgrade(&lease));
+            lease
+        })
+    }
+}

@@ -1,0 +1,50 @@
+//! Begins the statements that send rows to sinks. What follows is up to [`Write`] and [`Analysis`].
+
+use linn_common::Result;
+
+use crate::iceberg::Premise;
+use crate::write::Target;
+use crate::{Analysis, ChangeKind, IfExists, Overwrite, Table, TableDefinition, TableName, Warehouse, Write};
+
+impl Warehouse {
+    /// Starts a table that appears, with its rows, only when the write commits. `None` if it is to be skipped.
+    pub async fn begin_create(
+        &self,
+        name: &TableName,
+        definition: &TableDefinition,
+        if_exists: IfExists,
+    ) -> Result<Option<Write>> {
+        let target = self.stage(name, definition, if_exists).await?;
+        target.map(|target| Write::append(target, if_exists == IfExists::Skip)).transpose()
+    }
+
+    pub async fn begin_insert(&self, table: &Table) -> Result<Write> {
+        Write::append(self.target(table)?, false)
+    }
+
+    pub async fn begin_overwrite(&self, table: &Table, overwrite: Overwrite) -> Result<Write> {
+        Write::overwrite(self.target(table)?, overwrite)
+    }
+
+    /// `table` must be the very snapshot that the statement scans.
+    pub async fn begin_change(&self, table: &Table, kind: ChangeKind) -> Result<Write> {
+        Write::change(self.target(table)?, table, kind)
+    }
+
+    /// `columns` are positions in the schema; none mean all.
+    pub async fn begin_analyze(&self, table: &Table, columns: &[usize]) -> Result<Analysis> {
+        let all = 0..table.schema().fields().len();
+        let columns = all.filter(|column| columns.is_empty() || columns.contains(column)).collect();
+        Ok(Analysis::new(self.target(table)?, columns, table.prune(&[]).await?))
+    }
+
+    pub(crate) fn target(&self, table: &Table) -> Result<Target> {
+        let (table, ident, lease) = table.in_catalog()?;
+        Ok(Target {
+            catalog: self.catalog_of(&ident.catalog)?,
+            table: table.clone(),
+            lease: lease.clone(),
+            premise: Premise::unchanged(ident.clone(), table.metadata()),
+        })
+    }
+}
