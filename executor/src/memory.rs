@@ -1,7 +1,8 @@
 //! One memory budget for the process, and each query's account with it.
 //!
-//! What can go to disk is kept from taking the whole budget. Sorts, joins and aggregates leave half as much free
-//! as they hold between them, because spilling itself takes memory. Exchange buffers get at most a quarter.
+//! Memory cannot be taken back from an operator, only refused. So what can go to disk is refused early: sorts,
+//! joins and aggregates together keep to two thirds of what the rest leaves. The last third lets a query that
+//! arrives late have its fair share at once, while those above theirs spill when they next ask for more.
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,9 +11,19 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use datafusion::common::{DataFusionError, human_readable_size};
 use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool, MemoryReservation};
+use parking_lot::Mutex;
 
-/// A reservation of up to this fraction of the budget is granted even if the budget is used up.
-const ALWAYS_GRANTED_PARTS: usize = 1 << 14;
+use crate::scratch::Scratch;
+
+// Each of these divides the budget.
+/// A reservation of up to this much is always granted: refusing a counter its few bytes would help no one.
+const TRIFLE: usize = 1 << 14;
+/// An operator needs about this much to work at all, even if it spills. It may overdraw the budget.
+const WORKING_ROOM: usize = 32;
+const OVERDRAFT: usize = 8;
+/// What operators that can spill leave to those that cannot.
+const KEPT_FREE: usize = 16;
+const EXCHANGE_BUFFERS: usize = 4;
 
 #[derive(Debug)]
 pub(crate) struct Budget {
@@ -20,20 +31,28 @@ pub(crate) struct Budget {
     used: AtomicUsize,
     spillable: AtomicUsize,
     buffered: AtomicUsize,
+    /// The queries whose spillable memory is more than working room. They divide it among them.
+    rivals: AtomicUsize,
+    scratch: Arc<Scratch>,
 }
 
 impl Budget {
-    pub fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self { limit, used: 0.into(), spillable: 0.into(), buffered: 0.into() })
+    pub fn new(limit: usize, scratch: Arc<Scratch>) -> Arc<Self> {
+        let [used, spillable, buffered, rivals] = Default::default();
+        Arc::new(Self { limit, used, spillable, buffered, rivals, scratch })
     }
 
     pub fn used(&self) -> usize {
         self.used.load(Relaxed)
     }
 
-    fn try_take(&self, bytes: usize) -> bool {
-        let within_limit = |used: usize| used.checked_add(bytes).filter(|&sum| sum <= self.limit);
-        self.used.try_update(Relaxed, Relaxed, within_limit).is_ok()
+    fn try_take(&self, bytes: usize, ceiling: usize) -> bool {
+        let within = |used: usize| used.checked_add(bytes).filter(|&sum| sum <= ceiling);
+        self.used.try_update(Relaxed, Relaxed, within).is_ok()
+    }
+
+    fn is_rival(&self, spillable: usize) -> bool {
+        spillable > self.limit / WORKING_ROOM
     }
 }
 
@@ -42,18 +61,23 @@ impl Budget {
 pub(crate) struct Account {
     budget: Arc<Budget>,
     used: AtomicUsize,
+    spillable: Mutex<usize>,
     peak: AtomicUsize,
 }
 
 /// Memory in an exchange buffer. Dropping it gives the memory back.
-pub(crate) struct Charge {
+pub struct Charge {
     account: Arc<Account>,
     bytes: usize,
 }
 
 impl Account {
     pub fn new(budget: Arc<Budget>) -> Arc<Self> {
-        Arc::new(Self { budget, used: 0.into(), peak: 0.into() })
+        Arc::new(Self { budget, used: 0.into(), spillable: 0.into(), peak: 0.into() })
+    }
+
+    pub fn scratch(&self) -> &Arc<Scratch> {
+        &self.budget.scratch
     }
 
     pub fn peak(&self) -> usize {
@@ -67,7 +91,7 @@ impl Account {
 
     pub fn try_charge(self: &Arc<Self>, bytes: usize) -> Option<Charge> {
         let budget = &self.budget;
-        let fits = budget.buffered.load(Relaxed) + bytes <= budget.limit / 4 && budget.try_take(bytes);
+        let fits = budget.buffered.load(Relaxed) + bytes <= budget.limit / EXCHANGE_BUFFERS && budget.try_take(bytes, budget.limit);
         fits.then(|| self.record_charge(bytes))
     }
 
@@ -86,8 +110,40 @@ impl Account {
     fn record_reservation(&self, reservation: &MemoryReservation, bytes: usize) {
         if reservation.consumer().can_spill() {
             self.budget.spillable.fetch_add(bytes, Relaxed);
+            self.change_spillable(|held| held + bytes);
         }
         self.record(bytes);
+    }
+
+    fn change_spillable(&self, change: impl FnOnce(usize) -> usize) {
+        let mut held = self.spillable.lock();
+        let was_rival = self.budget.is_rival(*held);
+        *held = change(*held);
+        match (was_rival, self.budget.is_rival(*held)) {
+            (false, true) => self.budget.rivals.fetch_add(1, Relaxed),
+            (true, false) => self.budget.rivals.fetch_sub(1, Relaxed),
+            _ => return,
+        };
+    }
+
+    /// How full the budget may be once `reservation` has grown by `additional` bytes.
+    fn ceiling(&self, reservation: &MemoryReservation, additional: usize) -> usize {
+        let (budget, limit) = (&self.budget, self.budget.limit);
+        let size = reservation.size().saturating_add(additional);
+        if additional == 0 || size <= limit / TRIFLE {
+            return usize::MAX;
+        }
+        if size <= limit / WORKING_ROOM {
+            return limit.saturating_add(limit / OVERDRAFT);
+        }
+        if !reservation.consumer().can_spill() {
+            return limit;
+        }
+        let (everyone, own) = (budget.spillable.load(Relaxed), *self.spillable.lock());
+        let to_share = limit.saturating_sub(budget.used().saturating_sub(everyone)) / 3 * 2;
+        let rivals = budget.rivals.load(Relaxed) + usize::from(!budget.is_rival(own));
+        let fits = |held: usize, room: usize| held.saturating_add(additional) <= room;
+        if fits(everyone, to_share) || fits(own, to_share / rivals.max(1)) { limit - limit / KEPT_FREE } else { 0 }
     }
 
     fn record(&self, bytes: usize) {
@@ -120,25 +176,13 @@ impl MemoryPool for Account {
     fn shrink(&self, reservation: &MemoryReservation, bytes: usize) {
         if reservation.consumer().can_spill() {
             self.budget.spillable.fetch_sub(bytes, Relaxed);
+            self.change_spillable(|held| held - bytes);
         }
         self.give_back(bytes);
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> datafusion::common::Result<()> {
-        let budget = &self.budget;
-        // Refusing a counter its few bytes, while a sort that is about to spill has the rest, would help no one.
-        if reservation.size().saturating_add(additional) <= budget.limit / ALWAYS_GRANTED_PARTS
-            || additional == 0
-        {
-            self.grow(reservation, additional);
-            return Ok(());
-        }
-        let headroom = budget.spillable.load(Relaxed).saturating_add(additional) / 2;
-        // A small operator is exempt: it needs some room to work in even while large ones have the rest.
-        let should_spill = reservation.consumer().can_spill()
-            && budget.used().saturating_add(additional).saturating_add(headroom) > budget.limit
-            && reservation.size().saturating_add(additional) > budget.limit / 8;
-        if should_spill || !budget.try_take(additional) {
+        if !self.budget.try_take(additional, self.ceiling(reservation, additional)) {
             return Err(DataFusionError::ResourcesExhausted(format!(
                 "{} holds {} and needs {} more, but {self}; raise --memory",
                 reservation.consumer().name(),
@@ -172,6 +216,10 @@ mod tests {
 
     use super::*;
 
+    fn budget_of(limit: usize) -> Arc<Budget> {
+        Budget::new(limit, Scratch::new(&crate::SpillSettings::default()).unwrap())
+    }
+
     fn reserve(account: &Arc<Account>, name: &str, can_spill: bool) -> MemoryReservation {
         let pool: Arc<dyn MemoryPool> = account.clone();
         MemoryConsumer::new(name).with_can_spill(can_spill).register(&pool)
@@ -179,7 +227,7 @@ mod tests {
 
     #[test]
     fn queries_share_the_limit_and_keep_their_own_peaks() {
-        let budget = Budget::new(1600);
+        let budget = budget_of(1600);
         let (first, second) = (Account::new(budget.clone()), Account::new(budget.clone()));
         let (join, other) = (reserve(&first, "a join", false), reserve(&second, "another join", false));
         join.try_grow(1000).unwrap();
@@ -193,26 +241,51 @@ mod tests {
 
     #[test]
     fn what_can_spill_leaves_room_for_what_cannot() {
-        let account = Account::new(Budget::new(1800));
+        let account = Account::new(budget_of(1800));
         let sort = reserve(&account, "a sort", true);
         sort.try_grow(1200).unwrap();
         assert!(sort.try_grow(10).is_err());
-        reserve(&account, "a small sort", true).try_grow(100).unwrap();
+        reserve(&account, "a small sort", true).try_grow(50).unwrap();
         reserve(&account, "a join", false).try_grow(400).unwrap();
     }
 
     #[test]
+    fn a_late_query_gets_its_share_and_an_early_one_gives_way() {
+        let budget = budget_of(4800);
+        let [early, late] = [(); 2].map(|()| reserve(&Account::new(budget.clone()), "a sort", true));
+        early.try_grow(3000).unwrap();
+        // Two thirds of the budget are 3,200, so each query's share is 1,600.
+        late.try_grow(1400).unwrap();
+        assert!(early.try_grow(10).is_err());
+        early.free();
+        late.try_grow(1600).unwrap();
+        early.try_grow(1400).unwrap();
+        assert!(late.try_grow(10).is_err());
+        drop((early, late));
+        assert_eq!(budget.rivals.load(Relaxed), 0);
+    }
+
+    #[test]
+    fn a_query_that_takes_everything_leaves_the_others_room_to_work() {
+        let budget = budget_of(3200);
+        let greedy = reserve(&Account::new(budget.clone()), "a recursion", false);
+        greedy.try_grow(3200).unwrap();
+        reserve(&Account::new(budget), "a sort", true).try_grow(100).unwrap();
+        assert!(greedy.try_grow(1).is_err());
+    }
+
+    #[test]
     fn a_few_bytes_are_granted_even_when_nothing_is_free() {
-        let account = Account::new(Budget::new(16 << 20));
+        let account = Account::new(budget_of(16 << 20));
         let (sort, count) = (reserve(&account, "a sort", true), reserve(&account, "a count", false));
-        sort.grow(17 << 20);
+        sort.grow(18 << 20);
         count.try_grow(24).unwrap();
         assert!(count.try_grow(4096).is_err());
     }
 
     #[test]
     fn exchange_buffers_get_a_quarter() {
-        let account = Account::new(Budget::new(1600));
+        let account = Account::new(budget_of(1600));
         let held = account.try_charge(400).unwrap();
         assert!(account.try_charge(1).is_none());
         drop(held);

@@ -1,19 +1,29 @@
 //! How much of the machine a process may use.
 
 use std::fs::read_to_string;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// The pool counts the buffers that grow with the data; the rest is left for code, caches and the allocator.
 const POOL_PERCENT: usize = 70;
 /// The memory assumed on a system without `/proc`.
 const ASSUMED_MEMORY: usize = 8 << 30;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Resources {
     /// Threads that run operators.
     pub threads: usize,
     /// The size of the memory pool, in bytes.
     pub memory: usize,
+    pub spill: SpillSettings,
+}
+
+/// Where rows go that do not fit in memory.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SpillSettings {
+    /// By default, the system's folder for temporary files.
+    pub folder: Option<PathBuf>,
+    /// The most bytes that the process keeps there at once. By default, most of what is free when it starts.
+    pub limit: Option<u64>,
 }
 
 impl Resources {
@@ -25,6 +35,7 @@ impl Resources {
         Self {
             threads: std::thread::available_parallelism().map_or(1, usize::from),
             memory: memory.unwrap_or(ASSUMED_MEMORY) / 100 * POOL_PERCENT,
+            spill: SpillSettings::default(),
         }
     }
 }

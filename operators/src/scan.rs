@@ -10,7 +10,7 @@ use futures::future::join_all;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use linn_common::{Error, Result};
 use linn_functions::{physical, wire};
-use linn_lake::data::{self, KeySet, ScanColumn, ScanRequest, Scanner};
+use linn_lake::data::{self, HeldDeletes, KeySet, ScanColumn, ScanRequest, Scanner};
 use linn_proto::plan;
 use tokio::time::{Instant, timeout_at};
 
@@ -34,6 +34,7 @@ pub(crate) struct Scan {
     order: Vec<plan::SortKey>,
     /// One for the task, so that partitions that run in turn do not each wait.
     filter_deadline: OnceLock<Instant>,
+    deletes: OnceLock<Arc<HeldDeletes>>,
 }
 
 impl Scan {
@@ -54,8 +55,8 @@ impl Scan {
             columns: planned.columns.iter().map(column).collect(),
             output,
             filters: planned.filters.iter().map(|filter| wire::decode_expr(filter)).collect::<Result<_>>()?,
-            runtime_filters: Vec::new(),
             metrics: shape.counters.scan.clone(),
+            ..ScanRequest::default()
         };
         let targets = planned.runtime_filters.clone();
         Ok(Self {
@@ -65,6 +66,7 @@ impl Scan {
             targets,
             order: planned.order.clone(),
             filter_deadline: OnceLock::new(),
+            deletes: OnceLock::new(),
         })
     }
 
@@ -101,7 +103,8 @@ impl Operator for Scan {
         let filters = filters.collect();
         let partition = scope.partition()?;
         let is_ordered = !self.order.is_empty();
-        let scanning = Scanning { scan: self, host, partition, filters, scanner: None, split: None };
+        let deletes = self.deletes.get_or_init(|| HeldDeletes::new(scope.task.reserve("delete files")).into()).clone();
+        let scanning = Scanning { scan: self, host, partition, filters, deletes, scanner: None, split: None };
         if is_ordered {
             return Ok(stream::once(scanning.in_order(scope.task.clone())).try_flatten().boxed());
         }
@@ -143,6 +146,7 @@ struct Scanning {
     host: Arc<dyn Host>,
     partition: usize,
     filters: Vec<Arc<Target>>,
+    deletes: Arc<HeldDeletes>,
     /// Made for the first split, as many partitions get none.
     scanner: Option<Scanner>,
     split: Option<BatchStream>,
@@ -174,7 +178,7 @@ impl Scanning {
             let _ = timeout_at(deadline, join_all(arrivals)).await;
         }
         let runtime_filters = self.filters.iter().map(|filter| filter.clone() as _).collect();
-        let request = ScanRequest { runtime_filters, ..self.scan.request.clone() };
+        let request = ScanRequest { runtime_filters, deletes: self.deletes.clone(), ..self.scan.request.clone() };
         Scanner::new(self.host.scan_spec(self.scan.id)?, request)
     }
 }

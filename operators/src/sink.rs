@@ -30,9 +30,9 @@ impl Operator for Sink {
         let write = async move {
             let mut sink = data::Sink::new(task.host.sink()?, partition, task.reserve("table writer"))?;
             while let Some(batch) = rows.try_next().await? {
-                sink.write(&batch)?;
+                sink.write(&batch).await?;
             }
-            let report = sink.finish()?.to_bytes()?;
+            let report = sink.finish().await?.to_bytes()?;
             assemble(&self.schema, vec![Arc::new(BinaryArray::from_iter_values([report]))], 1)
         };
         Ok(stream::once(write).boxed())

@@ -206,7 +206,7 @@ impl Outbox {
                 Admission::Done => return Ok(()),
                 Admission::Wait(returned) => payload = returned,
                 Admission::Spill(returned) => {
-                    let spilled = self.spiller.write(&returned.into_bytes()?)?;
+                    let spilled = self.spiller.write(self.account.scratch(), &returned.into_bytes()?)?;
                     self.state.lock().push(channel, Parcel::Disk(spilled), size);
                     return Ok(());
                 }
@@ -314,13 +314,14 @@ mod tests {
 
     use super::*;
     use crate::memory::Budget;
+    use crate::scratch::Scratch;
 
     /// With this budget an outbox is full at 64 KiB, and spills at 256 KiB.
     const BUDGET: usize = 1 << 20;
     const PAYLOAD: usize = 40 << 10;
 
     fn outbox(channels: &[Option<usize>], producers: usize) -> (Arc<Outbox>, Arc<Budget>) {
-        let budget = Budget::new(BUDGET);
+        let budget = Budget::new(BUDGET, Scratch::new(&Default::default()).unwrap());
         (Outbox::new(channels.to_vec(), producers, Account::new(budget.clone())), budget)
     }
 

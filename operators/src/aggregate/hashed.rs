@@ -17,7 +17,7 @@ use linn_common::{ErrorKind, Result};
 use super::Aggregate;
 use super::groups::Groups;
 use crate::batch::{assemble, coalesce, conform, map_batches, no_rows};
-use crate::disk::SpillWriter;
+use crate::disk::Spilled;
 use crate::expression::{Compiled, evaluate, evaluate_all, test};
 use crate::node::{Producer, Scope};
 use crate::{BatchStream, bridge};
@@ -189,15 +189,10 @@ impl Hashed {
     }
 
     /// Moves `so_far` to disk, which leaves all the memory to the operator that merges it with `rest`.
-    async fn spill(&mut self, mut so_far: BatchStream, rest: BatchStream) -> Result<BatchStream> {
+    async fn spill(&mut self, so_far: BatchStream, rest: BatchStream) -> Result<BatchStream> {
         let aggregate = &self.aggregate;
-        let mut file = SpillWriter::new(&self.states, &self.scope.task, &aggregate.counters);
-        while let Some(batch) = so_far.try_next().await? {
-            file.write(&batch)?;
-            self.scope.slice.breathe().await;
-        }
-        drop(so_far);
-        let states = file.finish()?.read().chain(rest).boxed();
+        let so_far = Spilled::of(so_far, &self.states, &self.scope, &aggregate.counters).await?;
+        let states = so_far.read().chain(rest).boxed();
         let keys = aggregate.keys.expr().iter().enumerate();
         let keys = keys.map(|(at, (_, name))| (Arc::new(Column::new(name, at)) as Compiled, name.clone()));
         let merge = AggregateExec::try_new(

@@ -18,6 +18,7 @@ use super::index::Index;
 use super::layout::Layout;
 use super::spill::{self, Parts};
 use crate::batch::{assemble, compact_batch};
+use crate::disk::Spilled;
 use crate::filter::Publisher;
 use crate::keys::KeyColumn;
 use crate::node::Scope;
@@ -30,6 +31,8 @@ pub(crate) type SharedBuild = Shared<BoxFuture<'static, Result<Build>>>;
 pub(crate) enum Build {
     Held(Arc<BuildSide>),
     Spilled(Parts),
+    /// On disk in one piece, since no hash would split it.
+    Whole(Spilled),
 }
 
 pub(crate) struct BuildSide {
@@ -72,17 +75,20 @@ impl Build {
                 break failure;
             }
         };
-        if failure.kind != ErrorKind::Resources || layout.keys.is_empty() || level == spill::LEVELS {
+        if failure.kind != ErrorKind::Resources {
             return Err(failure);
         }
         drop(publisher);
         let rows = collected.into_stream(&layout).chain(input).boxed();
+        if layout.keys.is_empty() || level == spill::LEVELS {
+            return Ok(Self::Whole(Spilled::of(rows, &layout.stored_schema, &scope, &layout.counters).await?));
+        }
         Ok(Self::Spilled(spill::split_build(rows, &layout, level, &scope).await?))
     }
 }
 
 /// The build rows so far.
-struct Collected {
+pub(super) struct Collected {
     /// For each column, an array for each batch, or one for all.
     columns: Vec<Vec<ArrayRef>>,
     /// The rows of each batch.
@@ -94,13 +100,17 @@ struct Collected {
 }
 
 impl Collected {
-    fn new(layout: &Layout, memory: MemoryReservation) -> Self {
+    pub fn new(layout: &Layout, memory: MemoryReservation) -> Self {
         let columns = vec![Vec::new(); layout.stored.len()];
         Self { columns, lengths: Vec::new(), rows: 0, counter: RecordBatchMemoryCounter::new(), memory }
     }
 
+    pub fn batches(&self) -> usize {
+        self.lengths.len()
+    }
+
     /// Keeps the batch even if it fails.
-    fn push(&mut self, batch: RecordBatch) -> Result<()> {
+    pub fn push(&mut self, batch: RecordBatch) -> Result<()> {
         self.columns.iter_mut().zip(batch.columns()).for_each(|(pieces, piece)| pieces.push(piece.clone()));
         self.lengths.push(batch.num_rows());
         self.rows += batch.num_rows();
@@ -111,7 +121,7 @@ impl Collected {
     }
 
     /// Keeps the rows if it fails.
-    async fn finish(
+    pub async fn finish(
         &mut self,
         layout: &Layout,
         sources: &[RuntimeFilterSource],

@@ -3,12 +3,14 @@
 //! The hash join reads its whole build side into columns ([`build`]) and indexes the rows by key ([`index`],
 //! over one of the maps in [`crate::table`]). Each probe batch is looked up at once, and its pairs are gathered a
 //! bounded number at a time ([`probe`]). The order of the probe rows is not kept. If the build side does not
-//! fit in memory, both sides are split on disk and joined part by part ([`spill`]).
+//! fit in memory, both sides are split on disk and joined part by part ([`spill`]), or chunk by chunk
+//! where no hash splits them ([`chunks`]).
 //!
 //! A join with no keys needs no code of its own. All its build rows have the same, empty key, so each probe
 //! batch is paired with one build row after another, and its columns are not copied.
 
 mod build;
+mod chunks;
 mod index;
 mod layout;
 mod merge;
@@ -118,5 +120,6 @@ fn join(layout: Arc<Layout>, build: Build, probe: BatchStream, scope: Scope) -> 
         }
         Build::Held(side) => Probe::new(layout, side, probe, &scope.task)?.into_stream(),
         Build::Spilled(parts) => spill::join_parts(layout, parts, probe, scope),
+        Build::Whole(rows) => chunks::join_chunks(layout, rows, probe, scope),
     })
 }

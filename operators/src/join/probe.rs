@@ -15,6 +15,7 @@ use futures::TryStreamExt;
 use linn_common::{Error, Result};
 
 use super::build::BuildSide;
+use super::chunks::Carried;
 use super::layout::{Alone, Layout, Origin};
 use crate::BatchStream;
 use crate::batch::{BATCH_ROWS, assemble, no_rows};
@@ -86,6 +87,8 @@ pub(super) struct Probe {
     visited: Vec<bool>,
     /// The build rows that are yet to be emitted alone, once the probe side has ended.
     unreported: usize,
+    /// Set if the build side is one chunk of several.
+    carried: Option<Carried>,
     _memory: MemoryReservation,
 }
 
@@ -112,7 +115,15 @@ impl Probe {
             memory.try_grow(build.rows + 1)?;
             (visited, unreported) = (vec![false; build.rows + 1], build.rows);
         }
-        Ok(Self { layout, build, input: Some(input), cursor: None, visited, unreported, _memory: memory })
+        Ok(Self { layout, build, input: Some(input), cursor: None, visited, unreported, carried: None, _memory: memory })
+    }
+
+    pub fn carrying(self, carried: Carried) -> Self {
+        Self { carried: Some(carried), ..self }
+    }
+
+    pub fn into_carried(self) -> Option<Carried> {
+        self.carried
     }
 
     /// Whether the join asks only if a row's key occurs on the other side.
@@ -123,16 +134,16 @@ impl Probe {
     fn start(&mut self, batch: RecordBatch) -> Result<RecordBatch> {
         let (kind, rows) = (self.layout.kind, batch.num_rows());
         if self.build.rows == 0 {
-            return self.alone(batch.columns(), true, BooleanBuffer::new_unset(rows));
+            return self.probe_rows_alone(&batch, BooleanBuffer::new_unset(rows));
         }
         let found = self.build.index.find(&self.layout.probe_keys(&batch)?, rows);
 
         if self.needs_only_keys() {
             self.visit(&found);
-            return self.alone(batch.columns(), true, bits_of(&found, |row| row != 0));
+            return self.probe_rows_alone(&batch, bits_of(&found, |row| row != 0));
         }
         let has_one_match_at_most = self.build.index.earlier().is_empty() && self.layout.residual.is_none();
-        if kind.probe == Alone::Unmatched && has_one_match_at_most {
+        if kind.probe == Alone::Unmatched && has_one_match_at_most && self.carried.is_none() {
             self.visit(&found);
             let nulls =
                 Some(NullBuffer::new(bits_of(&found, |row| row != 0))).filter(|nulls| nulls.null_count() > 0);
@@ -154,7 +165,7 @@ impl Probe {
     fn advance(&mut self, mut cursor: Cursor) -> Result<RecordBatch> {
         let kind = self.layout.kind;
         if cursor.round.len() == 0 {
-            return self.alone(cursor.batch.columns(), true, bits_of(&cursor.matched, |matched| matched));
+            return self.probe_rows_alone(&cursor.batch, bits_of(&cursor.matched, |matched| matched));
         }
         let mut pairs = self.next_pairs(&mut cursor);
         if !kind.pairs && kind.build != Alone::Nothing {
@@ -246,6 +257,15 @@ impl Probe {
         let columns: Vec<_> =
             self.build.columns.iter().map(|column| column.slice(start, end - start)).collect();
         self.alone(&columns, false, bits_of(&self.visited[start + 1..=end], |visited| visited))
+    }
+
+    /// Called once for each probe batch, if the join emits probe rows alone.
+    fn probe_rows_alone(&mut self, batch: &RecordBatch, matched: BooleanBuffer) -> Result<RecordBatch> {
+        let matched = match &mut self.carried {
+            Some(carried) if self.layout.kind.probe != Alone::Nothing => carried.add(matched)?,
+            _ => Some(matched),
+        };
+        matched.map_or_else(|| Ok(no_rows()), |matched| self.alone(batch.columns(), true, matched))
     }
 
     /// What the join emits for rows of one side apart from pairs. The other side's columns are NULL.

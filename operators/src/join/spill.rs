@@ -1,7 +1,8 @@
 //! Joins sides that do not fit in memory: both are split on disk by a hash of the keys, and each pair of parts
 //! is joined alone. A row's matches are all in its own pair, so this serves every kind of join.
 //!
-//! A build part that is still too large is split again, by another hash. The rows of a single key cannot be.
+//! A build part that is still too large is split again, by another hash. What is left after that, as the
+//! rows of a single key are, is for [`super::chunks`].
 
 use std::sync::Arc;
 
@@ -22,7 +23,7 @@ use crate::words::hashes;
 
 const PARTS: usize = 16;
 
-/// How often a build side is split before the join fails. That allows for 4,096 times the memory.
+/// How often a build side is split. That allows for 4,096 times the memory.
 pub(super) const LEVELS: u32 = 3;
 
 /// Apart from the seeds of the hash tables, which would otherwise get only similar hashes.

@@ -4,6 +4,7 @@ mod filters;
 mod grouping;
 mod joins;
 mod operators;
+mod windows;
 
 use std::collections::HashMap;
 use std::sync::Arc;

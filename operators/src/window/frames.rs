@@ -6,8 +6,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::filter;
+use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Accumulator;
 use datafusion::logical_expr::window_state::WindowFrameContext;
@@ -16,7 +17,8 @@ use datafusion::physical_expr::window::SlidingAggregateWindowExpr;
 use datafusion::physical_plan::WindowExpr;
 use linn_common::Result;
 
-use crate::expression::{Compiled, evaluate, evaluate_all, test};
+use crate::batch::cast_exactly;
+use crate::expression::{Compiled, evaluate, evaluate_all};
 use crate::meter::TimeSlice;
 
 /// The rows, or smaller blocks, in a block.
@@ -45,14 +47,9 @@ impl Reaggregated {
 
     /// The function's value for each row of a window partition.
     pub async fn evaluate(&self, rows: &RecordBatch, slice: &TimeSlice) -> Result<ArrayRef> {
-        let mut blocks = Blocks {
-            levels: vec![evaluate_all(&self.function.expressions(), rows)?],
-            passes: self.filter.as_ref().map(|filter| test(filter, rows)).transpose()?,
-        };
-        // A state that lists its rows is no smaller than they are.
-        if self.function.state_fields()?.iter().all(|state| !state.data_type().is_nested()) {
-            blocks.summarize(&self.function, rows.num_rows(), slice).await?;
-        }
+        let condition = self.filter.as_ref().map(|filter| evaluate(filter, rows)).transpose()?;
+        let mut blocks = Blocks::new(evaluate_all(&self.function.expressions(), rows)?, condition)?;
+        blocks.summarize(&self.function, rows.num_rows(), slice).await?;
 
         let order = self.window.order_by();
         let keys = order.iter().map(|key| evaluate(&key.expr, rows)).collect::<Result<Vec<_>>>()?;
@@ -77,7 +74,8 @@ impl Reaggregated {
     }
 }
 
-struct Blocks {
+#[derive(Default)]
+pub(super) struct Blocks {
     /// The function's arguments, then the states of ever larger blocks.
     levels: Vec<Vec<ArrayRef>>,
     /// The rows that pass the function's FILTER.
@@ -85,12 +83,21 @@ struct Blocks {
 }
 
 impl Blocks {
-    async fn summarize(
+    pub fn new(arguments: Vec<ArrayRef>, condition: Option<ArrayRef>) -> Result<Self> {
+        let condition = condition.map(|condition| cast_exactly(condition, &DataType::Boolean)).transpose()?;
+        Ok(Self { levels: vec![arguments], passes: condition.map(|condition| condition.as_boolean().clone()) })
+    }
+
+    pub async fn summarize(
         &mut self,
         function: &AggregateFunctionExpr,
         mut count: usize,
         slice: &TimeSlice,
     ) -> Result<()> {
+        // A state that lists its rows is no smaller than they are.
+        if function.state_fields()?.iter().any(|state| state.data_type().is_nested()) {
+            return Ok(());
+        }
         while count >= 2 * BLOCK {
             count /= BLOCK;
             let mut states = vec![Vec::new(); function.state_fields()?.len()];
@@ -106,7 +113,7 @@ impl Blocks {
     }
 
     /// Feeds `range` of a level in order, by the largest blocks that lie within it.
-    fn cover(&self, accumulator: &mut dyn Accumulator, level: usize, range: Range<usize>) -> Result<()> {
+    pub fn cover(&self, accumulator: &mut dyn Accumulator, level: usize, range: Range<usize>) -> Result<()> {
         let whole = range.start.div_ceil(BLOCK)..range.end / BLOCK;
         if whole.is_empty() || level + 1 == self.levels.len() {
             return self.feed(accumulator, level, range);

@@ -205,8 +205,21 @@ impl Binder<'_> {
                     .map(|id| given(id).unwrap_or_else(|| self.columns.add_like(*id)))
                     .collect();
                 let set_number = self.columns.add("grouping set", DataType::Int32);
-                let all_keys = ids.iter().copied().chain([set_number]).collect();
-                (self.aggregate_sets(input, &sources, &sets, all_keys, functions)?, ids, Some(set_number))
+                let all_keys: Vec<_> = ids.iter().copied().chain([set_number]).collect();
+                let has_finest = sets.iter().any(|set| (0..keys.len()).all(|key| set.contains(&key)));
+                let is_worthwhile = has_finest && sets.len() > 1 && !keys.is_empty();
+                let rel = match if is_worthwhile { self.in_steps(&functions)? } else { None } {
+                    Some(mut steps) => {
+                        let (finest, merges) =
+                            (steps.below(input, &sources), std::mem::take(&mut steps.merges));
+                        steps.above(
+                            self.aggregate_sets(finest, &sources, &sets, all_keys.clone(), merges)?,
+                            &all_keys,
+                        )
+                    }
+                    None => self.aggregate_sets(input, &sources, &sets, all_keys, functions)?,
+                };
+                (rel, ids, Some(set_number))
             }
         };
         hidden.retain(|id| !ids.contains(id));

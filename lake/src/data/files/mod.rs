@@ -1,0 +1,96 @@
+//! Files that a query names by path, seen as a table.
+
+mod options;
+mod parquet;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use linn_common::{Error, PartitionGroup, Result, ScanFacts, ScanPart};
+
+pub use self::options::FileOptions;
+pub(super) use self::options::{Format, Setting};
+use super::decode::without_panic;
+use super::{FileFormat, ScanSpec, Split, text};
+use crate::storage::{InputFile, Listed, Storage, naming};
+use crate::{PathCheck, Table, Warehouse};
+
+const FILES_AT_ONCE: usize = 16;
+
+impl Warehouse {
+    /// Parquet, CSV or JSON files, by path, folder or glob. None is read before all have passed `check`.
+    pub async fn open_files(&self, pattern: &str, options: &FileOptions, check: PathCheck) -> Result<Table> {
+        let files = self.storage().glob(pattern).await?;
+        files.iter().try_for_each(|file| check(&file.location))?;
+        Ok(Table::files(pattern, FileSet::open(self.storage(), &files, options).await?))
+    }
+}
+
+/// Files of one format.
+#[derive(Clone, Debug)]
+pub struct FileSet {
+    /// Its schema is the union of the files' columns by name, in the engine's types.
+    pub spec: ScanSpec,
+    pub splits: Vec<Split>,
+    pub facts: ScanFacts,
+}
+
+impl FileSet {
+    /// Reads the footers of Parquet files, or a sample of text files.
+    pub async fn open(storage: &Storage, files: &[Listed], options: &FileOptions) -> Result<Self> {
+        let format = options.format.map_or_else(|| common_format(files), Ok)?;
+        options.check_for(format)?;
+        let (spec, splits, columns) = match format {
+            Format::Parquet => parquet::open(storage, files).await?,
+            Format::Csv | Format::Json => {
+                let (schema, format, splits) = text::open(storage, files, format, options).await?;
+                (ScanSpec::new(storage.clone(), schema.into(), FileFormat::Text(format)), splits, Vec::new())
+            }
+        };
+        let (rows, files) = (splits.iter().map(|split| split.rows).sum(), files.len() as u64);
+        let groups = vec![PartitionGroup { values: Vec::new(), rows }];
+        let facts = ScanFacts {
+            table_rows: rows,
+            table_files: files,
+            kept_rows: rows,
+            kept_files: files,
+            columns: columns.into(),
+            parts: vec![ScanPart { layout: Vec::new(), groups, files }],
+            ..ScanFacts::default()
+        };
+        Ok(Self { spec, splits, facts })
+    }
+}
+
+fn common_format(files: &[Listed]) -> Result<Format> {
+    let mut first = None;
+    for Listed { location: path, .. } in files {
+        let format = match Format::of_path(path) {
+            (Some(format), ..) => format,
+            (_, Some(_), _) => Format::Csv,
+            (.., extension) if matches!(&*extension, "avro" | "orc" | "arrow" | "xls" | "xlsx" | "ods" | "zip" | "lz4") => {
+                return Err(Error::unsupported(format!("cannot read {path}: linn reads Parquet, CSV and JSON, not .{extension} files")));
+            }
+            // Hive names its files without an extension.
+            _ => Format::Parquet,
+        };
+        let (usual, example) = first.get_or_insert((format, path));
+        if *usual != format {
+            return Err(Error::invalid(format!("{example} and {path} have different formats")));
+        }
+    }
+    Ok(first.map_or(Format::Parquet, |(format, _)| format))
+}
+
+/// Opens several files at a time, and returns each one's location with what `read` makes of it, in order.
+pub(super) async fn each_file<'a, T, F: Future<Output = Result<T>>>(
+    storage: &Storage,
+    files: impl IntoIterator<Item = &'a Listed>,
+    read: impl Fn(InputFile) -> F,
+) -> Result<Vec<(String, T)>> {
+    let read = &read;
+    let one = |Listed { location, .. }: &'a Listed| async move {
+        let found = without_panic(async { read(storage.open(location, None, Default::default()).await?).await });
+        Ok((location.clone(), found.await.map_err(|error| naming(location, error))?))
+    };
+    let all: Vec<_> = files.into_iter().map(one).collect();
+    stream::iter(all).buffered(FILES_AT_ONCE).try_collect().await
+}
