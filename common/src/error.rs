@@ -141,6 +141,11 @@ impl Error {
             ArrowError::ExternalError(inner) => Self::from_foreign(inner.as_ref()),
             ArrowError::DivideByZero => Self::division_by_zero("division by zero"),
             ArrowError::ArithmeticOverflow(text) => Self::overflow(format!("numeric overflow: {text}")),
+            ArrowError::CastError(text) | ArrowError::InvalidArgumentError(text)
+                if text.starts_with("Can't cast value") || text.contains(" to store in a Decimal") =>
+            {
+                Self::overflow(format!("numeric overflow: {text}"))
+            }
             ArrowError::CastError(text)
             | ArrowError::ParseError(text)
             | ArrowError::ComputeError(text)

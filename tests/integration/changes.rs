@@ -86,6 +86,10 @@ fn copy_writes_rows_in_the_order_asked_for_and_loads_them_by_name() {
     client.run("CREATE TABLE u (note string DEFAULT 'none', k int) TBLPROPERTIES ('format-version' = '3')");
     assert_eq!(client.update("COPY u FROM 'out.csv'").unwrap(), 5000);
     assert_eq!(client.rows("SELECT note, sum(k) FROM u GROUP BY note"), [format!("none {}", 4999 * 2500)]);
+    client.run("COPY u TO 'out.parquet'");
+    assert!(
+        client.error("COPY u (k) FROM 'out.parquet'").message().contains("`note`, which is not among those")
+    );
 }
 
 #[test]

@@ -72,7 +72,15 @@ impl Binder<'_> {
     pub fn shape_to(&mut self, rows: Bound, table: &InsertTarget) -> Result<Bound> {
         let filled = if table.by_name {
             let name = |(_, name): &(_, Arc<str>)| Identifier { text: name.to_string(), quoted: false };
-            filled_columns(table, &rows.columns.iter().map(name).collect::<Vec<_>>())?
+            let given = filled_columns(table, &rows.columns.iter().map(name).collect::<Vec<_>>())?;
+            let listed = filled_columns(table, &table.columns)?;
+            if let Some(other) = given.iter().find(|position| !listed.contains(position)) {
+                let name = table.schema.field(*other).name();
+                return Err(Error::invalid(format!(
+                    "the rows have a column `{name}`, which is not among those listed"
+                )));
+            }
+            given
         } else {
             filled_columns(table, &table.columns)?
         };

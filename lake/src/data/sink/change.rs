@@ -80,7 +80,7 @@ impl ChangeWriter {
             let is_update = adds.is_some_and(|adds| adds.is_valid(row) && adds.value(row));
             self.updated += u64::from(is_update);
             if !self.removed.entry(file).or_default().insert(position as u64) && self.rows.is_some() {
-                return Err(changed_twice(self.describe(batch, row).filter(|_| is_update)));
+                return Err(changed_twice(self.describe(batch, row)));
             }
         }
         self.unmeasured += batch.num_rows();

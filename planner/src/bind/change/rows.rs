@@ -2,7 +2,7 @@
 
 use datafusion::common::ScalarValue;
 use datafusion::functions::expr_fn::coalesce;
-use datafusion::logical_expr::{BinaryExpr, Operator, lit};
+use datafusion::logical_expr::{BinaryExpr, Operator, cast, lit};
 use datafusion::sql::sqlparser::ast::{self, JoinConstraint};
 use linn_common::{Error, Result};
 
@@ -41,7 +41,8 @@ impl Rows {
         if self.kinds == [When::NotMatched] {
             return Ok(lit(ScalarValue::Int64(None)));
         }
-        let found = self.target.0.iter().find(|column| column.reach == Reach::Synonym && *column.name == *name);
+        let found =
+            self.target.0.iter().find(|column| column.reach == Reach::Synonym && *column.name == *name);
         Ok(found.ok_or_else(|| Error::unsupported("only the rows of a table can be changed"))?.id.expr())
     }
 
@@ -85,13 +86,15 @@ impl Binder<'_> {
         let on = change.condition.cloned().map_or(JoinConstraint::None, JoinConstraint::On);
         let semi = Shape { kind: JoinKind::Semi, swapped: false };
         rows.rel = if let Some(rel) = self.batch()? {
-            self.join(target, semi, &on, |_| Ok(Input { rel, scope: Scope::default(), order: Vec::new() }))?.rel
+            self.join(target, semi, &on, |_| Ok(Input { rel, scope: Scope::default(), order: Vec::new() }))?
+                .rel
         } else if change.from.is_empty() {
             self.restricted(target, change.condition)?
         } else if change.kind == ChangeKind::Delete {
             self.join(target, semi, &on, |binder| binder.from(&change.from))?.rel
         } else if change.kind == ChangeKind::Update {
-            let pairs = self.join(target, INNER, &JoinConstraint::None, |binder| binder.from(&change.from))?;
+            let pairs =
+                self.join(target, INNER, &JoinConstraint::None, |binder| binder.from(&change.from))?;
             rows.source = Scope(pairs.scope.0[rows.target.0.len()..].to_vec());
             self.restricted(pairs, change.condition)?
         } else {
@@ -112,7 +115,13 @@ impl Binder<'_> {
         Ok(filtered?.0)
     }
 
-    fn merged(&mut self, change: &Change, target: Input, on: &JoinConstraint, rows: &mut Rows) -> Result<Rel> {
+    fn merged(
+        &mut self,
+        change: &Change,
+        target: Input,
+        on: &JoinConstraint,
+        rows: &mut Rows,
+    ) -> Result<Rel> {
         let acting = change.clauses.iter().filter(|clause| !matches!(clause.action, Action::Nothing));
         let shape;
         (shape, rows.kinds) = shape_for(&acting.map(|clause| clause.when).collect::<Vec<_>>());
@@ -139,15 +148,26 @@ impl Binder<'_> {
         position: usize,
         values: impl Iterator<Item = &'v Expr> + Clone,
     ) -> Result<Option<Expr>> {
-        let column = rows.target.0.get(position).ok_or_else(|| Error::internal("the target lacks a column"))?.id;
+        let column =
+            rows.target.0.get(position).ok_or_else(|| Error::internal("the target lacks a column"))?.id;
         // Equal floats need not be the same: there are two zeros.
         if !can_be_grouped(self.columns.data_type(column)) {
             return Ok(None);
         }
         let (ours, source): (_, ColumnSet) = (column.expr(), rows.source.0.iter().map(|it| it.id).collect());
+        // An int that is compared with a bigint was widened, and the bigint is narrowed to be stored.
+        let data_type = self.columns.data_type(column);
+        let partner = |one: &Expr, other: &Expr| match one {
+            Expr::Cast(wide)
+                if *wide.expr == ours && data_type.is_integer() && wide.field.data_type().is_integer() =>
+            {
+                Some(cast(other.clone(), data_type.clone()))
+            }
+            _ => (*one == ours).then(|| other.clone()),
+        };
         let mut partners = rows.matched_on.iter().filter_map(|condition| match condition {
             Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq | Operator::IsNotDistinctFrom, right }) => {
-                [(left, right), (right, left)].into_iter().find(|(one, _)| ***one == ours).map(|(_, it)| &**it)
+                partner(left, right).or_else(|| partner(right, left))
             }
             _ => None,
         });
@@ -160,14 +180,13 @@ impl Binder<'_> {
             is_plain
                 && !reads.is_empty()
                 && reads.is_subset(&source)
-                && !theirs.is_volatile()
-                && values.clone().all(|value| *value == ours || value == *theirs)
+                && values.clone().all(|value| *value == ours || value == theirs)
         });
         let has = |when| rows.kinds.contains(&when);
         Ok(theirs.map(|theirs| match (has(When::NotMatched), has(When::NotMatchedBySource)) {
             (false, _) => ours,
-            (true, false) => theirs.clone(),
-            (true, true) => coalesce(vec![ours, theirs.clone()]),
+            (true, false) => theirs,
+            (true, true) => coalesce(vec![ours, theirs]),
         }))
     }
 }
