@@ -20,6 +20,9 @@ use crate::planning::Planner;
 use crate::statements::TEMPORARY_CATALOG;
 use crate::system::{self, SystemTable};
 
+/// Each may cost a look-up in the catalog.
+const MOST_PARTS: usize = 32;
+
 /// Where a short name is looked up.
 #[derive(Clone, Copy)]
 pub struct Home<'a> {
@@ -62,6 +65,9 @@ pub fn find<'a>(
     access: Access,
 ) -> BoxFuture<'a, Result<(Object, Vec<Part>)>> {
     Box::pin(async move {
+        if name.len() > MOST_PARTS {
+            return Err(Error::too_complex(format!("a name has more than {MOST_PARTS} parts")));
+        }
         let as_table = match load(planner, home, name, access).await {
             Ok(object) => return Ok((object, Vec::new())),
             Err(error) => error,
@@ -71,7 +77,19 @@ pub fn find<'a>(
             .or_else(|| MetadataTable::from_suffix(&last.text).map(Part::Metadata));
         let is_absent =
             matches!(as_table.kind, ErrorKind::UnknownTable | ErrorKind::UnknownObject | ErrorKind::Denied);
-        let Some(part) = part.filter(|_| is_absent && !table.is_empty()) else { return Err(as_table) };
+        if !is_absent || table.is_empty() {
+            return Err(as_table);
+        }
+        let Some(part) = part else {
+            let is_table =
+                matches!(load(planner, home, table, access).await, Ok(Object::Stored(Relation::Table(_), _)));
+            if !is_table || is_namespace(planner, home, table).await {
+                return Err(as_table);
+            }
+            let near = did_you_mean(&last.text, MetadataTable::NAMES.map(|(name, _)| name));
+            let table = table.iter().join(".");
+            return Err(Error::unknown_table(format!("`{table}` has no metadata table `{last}`{near}")));
+        };
         match find(planner, home, table, access).await {
             Ok((object, parts)) => Ok((object, [parts, vec![part]].concat())),
             Err(_) if is_namespace(planner, home, table).await => Err(as_table),

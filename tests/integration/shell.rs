@@ -161,12 +161,16 @@ fn a_statement_is_edited_as_a_whole_and_kept_for_the_next_shell() {
     assert!(timing.split_once(" s)").unwrap().0.parse::<f64>().is_ok(), "{printed}");
     shell.shows(" SELECT 'kept' || ' out';", "kept out");
     shell.press("SELECT unfinished").press(CTRL_C).expect(READING);
+    // Lines that arrive at once, as when they are typed ahead, all run.
+    shell.press("SELECT 6 * 7;\rSELECT 8 * 9;\r").expect(" 42\r\n");
+    shell.expect(" 72\r\n");
+    shell.expect(READING);
     shell.shows("help", "Ctrl-R");
     shell.leave();
 
     assert_eq!(home.path().join(".linn_history").metadata().unwrap().permissions().mode() & 0o777, 0o600);
     let mut shell = Shell::start(home.path(), &[]);
-    shell.shows(UP, " a;b\n");
+    shell.shows(&UP.repeat(3), " a;b\n");
     shell.press("exit\r");
     assert!(shell.process.wait().success());
 }

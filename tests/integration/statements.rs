@@ -127,7 +127,8 @@ fn show_create_makes_the_same_table_again() {
     let server = Server::start(LINN, 0);
     let client = server.connect();
     client.run(
-        r#"CREATE TABLE t ("select" bigint NOT NULL COMMENT 'it''s the key', "a ""b""" decimal(9,2), at timestamptz)
+        r#"CREATE TABLE t ("select" bigint NOT NULL COMMENT 'it''s the key', "a ""b""" decimal(9,2), at timestamptz,
+             s struct<"x y": int, "from": date>)
            PARTITIONED BY (bucket(4, "select"), days(at)) TBLPROPERTIES ('owner' = 'o''brien')"#,
     );
     client.run("ALTER TABLE t WRITE ORDERED BY at DESC");

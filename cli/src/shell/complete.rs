@@ -26,8 +26,8 @@ pub async fn at(connection: &Connection, text: &str, cursor: usize) -> (usize, V
     let prefix = unquoted(typed);
     let matching = names.iter().filter(|name| name.to_lowercase().starts_with(&prefix));
     let mut candidates: BTreeSet<String> = matching.map(|name| spelled(name, quote)).collect();
-    // Where only a name can stand, a keyword would keep it from being completed.
-    let takes_keywords = candidates.is_empty() || !matches!(wanted, Wanted::Table | Wanted::Namespace);
+    // Where a name is likely, a keyword that starts alike would keep it from being completed.
+    let takes_keywords = candidates.is_empty() || wanted == Wanted::Setting;
     if takes_keywords && qualifier.is_empty() && quote.is_none() && !typed.is_empty() {
         let in_typed_case = if typed == prefix { str::to_lowercase } else { str::to_uppercase };
         let keywords = words::keywords().filter(|keyword| keyword.to_lowercase().starts_with(&prefix));

@@ -2,7 +2,7 @@
 
 use linn_coordinator::{Lexeme, LexemeKind, lexemes};
 
-use super::words::{is_among, is_reserved};
+use super::words::{is_among, is_keyword, is_reserved};
 
 #[rustfmt::skip]
 const BEFORE_TABLE: &[&str] = &[
@@ -67,10 +67,12 @@ impl<'a> Place<'a> {
             |lexeme: Option<&Lexeme>, keywords: &[&str]| lexeme.is_some_and(|it| is_among(it.text, keywords));
         let wanted = match lead {
             [] => Wanted::Keyword,
+            [.., select, star] if is(Some(select), &["SELECT"]) && star.text == "*" => Wanted::Keyword,
             [only] if is(Some(only), &["SET", "RESET", "SHOW"]) => Wanted::Setting,
             _ if is(lead.last(), &["USE", "NAMESPACE", "SCHEMA", "DATABASE", "CATALOG"]) => Wanted::Namespace,
             [_, listed, _] if is(Some(listed), &["TABLES", "VIEWS", "NAMESPACES"]) => Wanted::Namespace,
             _ if table_follows(lead) => Wanted::Table,
+            [.., last] if ends_operand(last) && qualifier.is_empty() => Wanted::Keyword,
             _ => Wanted::Column(
                 mentions(text, lead).into_iter().chain(mentions(&text[cursor..], after)).collect(),
             ),
@@ -85,6 +87,14 @@ fn significant(text: &str) -> Vec<Lexeme<'_>> {
 
 fn is_name(lexeme: &Lexeme) -> bool {
     lexeme.kind == LexemeKind::QuotedName || (lexeme.kind == LexemeKind::Word && !is_reserved(lexeme.text))
+}
+
+fn ends_operand(lexeme: &Lexeme) -> bool {
+    match lexeme.kind {
+        LexemeKind::Word => !is_keyword(lexeme.text),
+        LexemeKind::Symbol => lexeme.text == ")",
+        _ => true,
+    }
 }
 
 fn spanned<'a>(text: &'a str, parts: &[Lexeme]) -> &'a str {
@@ -149,6 +159,7 @@ mod tests {
         for (marked, expected) in [
             ("SELECT 1 FROM t; sel|", "/sel Keyword"),
             ("SET linn.jo|", "linn/jo Setting"),
+            ("SELECT a, max(b) f| FROM t", "/f Keyword"),
             ("use |", "/ Namespace"),
             ("SHOW TABLES IN m|", "/m Namespace"),
             ("SELECT * FROM lake.\"my space\".b|", "lake.\"my space\"/b Table"),

@@ -25,7 +25,7 @@ use tokio::sync::OnceCell;
 use super::{Planner, wait};
 use crate::cluster::Source;
 use crate::names::{self, Access, Home, Object, Part};
-use crate::statements::TEMPORARY_CATALOG;
+use crate::statements::{TEMPORARY_CATALOG, query_columns};
 use crate::system::SystemTable;
 
 /// Equal identities bind alike.
@@ -280,6 +280,7 @@ impl<'a> Resolved<'a> {
                         has_temporaries: origin.stored.as_ref().is_some_and(TableName::is_temporary),
                     }),
                     columns: definition.schema.fields().iter().map(|field| field.name().clone()).collect(),
+                    query_columns: query_columns(definition),
                 });
                 (Identity::View { name, version: view.version }, relation)
             }

@@ -20,6 +20,19 @@ use crate::planning::{Planner, wait};
 const PATH_PROPERTIES: [&str; 4] =
     ["write.data.path", "write.metadata.path", "write.folder-storage.path", "write.object-storage.path"];
 
+/// The view property that holds, as a JSON array, what the query called its columns when the view was made.
+const QUERY_COLUMNS: &str = "linn.query-columns";
+
+/// Empty for a view that does not record them.
+pub fn query_columns(view: &ViewDefinition) -> Vec<String> {
+    view.properties.get(QUERY_COLUMNS).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+}
+
+/// Those that a user has set.
+pub fn view_properties(view: &ViewDefinition) -> BTreeMap<String, String> {
+    view.properties.clone().into_iter().filter(|(key, _)| key != QUERY_COLUMNS).collect()
+}
+
 pub fn if_exists(if_not_exists: bool, or_replace: bool) -> IfExists {
     match (if_not_exists, or_replace) {
         (_, true) => IfExists::Replace,
@@ -157,7 +170,9 @@ pub async fn create_view(job: &Job, create: CreateView) -> Result<()> {
     let (if_exists, own_name) = (if_exists(create.if_not_exists, create.or_replace), name.clone());
     let definition = job.plan(move |planner| {
         let resolved = planner.resolve(&create.query);
-        let schema = renamed(planner.bind(&create.query, &resolved, None)?.output_schema(), &create.columns)?;
+        let given = planner.bind(&create.query, &resolved, None)?.output_schema();
+        let query_columns = serde_json::json!(given.fields().iter().map(|field| field.name()).collect_vec());
+        let schema = renamed(given, &create.columns)?;
         refuse_repeated_names(&schema)?;
         if let Some(temporary) = resolved.temporary().filter(|_| !create.temporary) {
             return Err(Error::invalid(format!(
@@ -175,7 +190,11 @@ pub async fn create_view(job: &Job, create: CreateView) -> Result<()> {
             schema: Arc::new(schema),
             default_catalog: planner.scope.catalog.clone(),
             default_namespace: planner.scope.namespace.clone(),
-            properties: create.properties.into_iter().collect(),
+            properties: create
+                .properties
+                .into_iter()
+                .chain([(QUERY_COLUMNS.into(), query_columns.to_string())])
+                .collect(),
         })
     });
     job.planner.engine.warehouse.create_view(&name, &definition.await?, if_exists).await

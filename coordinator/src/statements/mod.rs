@@ -22,6 +22,7 @@ use linn_planner::sql::Statement;
 use crate::planning::Bound;
 use crate::settings::{Setting, Settings};
 use crate::{Outcome, Rows, names};
+pub use define::query_columns;
 pub use job::Job;
 pub use temporary::{TEMPORARY_CATALOG, Temporary};
 pub use write::{Description, IfTableExists, Ingest, describe, ingest, run_with};

@@ -9,7 +9,7 @@ use linn_common::{Error, PartitionField, Result, did_you_mean};
 use linn_lake::{COMMENT_KEY, DEFAULT_NAMESPACE, Name, Relation};
 use linn_planner::sql::{self, NamePattern, Show};
 
-use super::{Job, TEMPORARY_CATALOG, spelling};
+use super::{Job, TEMPORARY_CATALOG, define, spelling};
 use crate::listing::{self, Kind, Listed};
 use crate::names::{self, Access, Home, Object};
 use crate::planning::{Planner, wait};
@@ -85,7 +85,7 @@ pub async fn run(job: &Job, show: Show) -> Result<RecordBatch> {
         Show::Properties { table, key } => {
             let mut properties = match find(table).await?.0 {
                 Relation::Table(table) => spelling::all_properties(&table.description()?),
-                Relation::View(view) => view.definition.properties.clone(),
+                Relation::View(view) => define::view_properties(&view.definition),
             };
             if let Some(key) = key {
                 let hint = did_you_mean(key, properties.keys());

@@ -18,11 +18,14 @@ pub fn create_table(name: &Name, temporary: bool, description: &TableDescription
     for (position, field) in table.schema.fields().iter().enumerate() {
         let mut words = vec![quoted(field), type_name(field.data_type())];
         words.extend((!field.is_nullable()).then(|| "NOT NULL".into()));
-        words.extend(table.defaults.get(&position).map(value).transpose()?.map(|value| format!("DEFAULT {value}")));
+        words.extend(
+            table.defaults.get(&position).map(value).transpose()?.map(|value| format!("DEFAULT {value}")),
+        );
         words.extend(field.metadata().get(COMMENT_KEY).map(|text| format!("COMMENT {}", literal(text))));
         columns.push(words.join(" "));
     }
-    let mut text = format!("{} TABLE {name} (\n  {}\n)\nUSING iceberg", create(temporary), columns.join(",\n  "));
+    let mut text =
+        format!("{} TABLE {name} (\n  {}\n)\nUSING iceberg", create(temporary), columns.join(",\n  "));
     if !table.partitioning.is_empty() {
         let terms = table.partitioning.iter().map(|field| field.transform.to_sql(column(field.column)));
         text += &format!("\nPARTITIONED BY ({})", terms.format(", "));
@@ -71,7 +74,12 @@ fn create(temporary: bool) -> &'static str {
 
 pub fn create_view(name: &Name, temporary: bool, view: &ViewDefinition) -> String {
     let columns = view.schema.fields().iter().map(quoted).format(", ");
-    format!("{} VIEW {name} ({columns}){}\nAS {}", create(temporary), properties(&view.properties), view.sql)
+    format!(
+        "{} VIEW {name} ({columns}){}\nAS {}",
+        create(temporary),
+        properties(&super::define::view_properties(view)),
+        view.sql
+    )
 }
 
 fn properties(properties: &BTreeMap<String, String>) -> String {

@@ -11,7 +11,7 @@ use super::cast::{engine_type, plain_cast};
 use super::scope::{Reach, Scope, ScopeColumn};
 use super::{Reference, Relation, View};
 use crate::algebra::{ColumnId, Rel, Scan, SortKey, Table};
-use crate::sql::{Name, Source};
+use crate::sql::{Name, Source, equal_but_for_case};
 
 /// All or part of a FROM clause.
 pub(super) struct Input {
@@ -51,6 +51,35 @@ pub(super) fn named(bound: Bound, own_name: Vec<Arc<str>>, alias: Option<&ast::T
         None => Scope::new(own_name.into(), bound.columns),
     };
     Ok(Input { rel: bound.rel, scope, order: bound.order })
+}
+
+/// Those that the query gave when the view was made. Its `*` may since have come to mean more, or another order.
+fn columns_of(view: &View, mut given: Vec<(ColumnId, Arc<str>)>) -> Result<Vec<(ColumnId, Arc<str>)>> {
+    let is_unchanged =
+        given.iter().map(|(_, name)| &**name).eq(view.query_columns.iter().map(String::as_str));
+    if is_unchanged {
+        return Ok(given);
+    }
+    let times = |names: &mut dyn Iterator<Item = &str>, wanted| {
+        names.filter(|it| equal_but_for_case(it, wanted)).count()
+    };
+    let mut taken: Vec<(ColumnId, Arc<str>)> = Vec::new();
+    for name in &view.query_columns {
+        // Columns of one name are told apart by their order, which means nothing once their number has changed.
+        let now = times(&mut given.iter().chain(&taken).map(|(_, name)| &**name), name);
+        let is_certain = now == times(&mut view.query_columns.iter().map(String::as_str), name);
+        let Some(position) = given.iter().position(|(_, it)| is_certain && equal_but_for_case(it, name))
+        else {
+            let found = counted(now, "column");
+            let message = format!(
+                "the query of the view `{}` now gives {found} named `{name}`; create it again",
+                view.name
+            );
+            return Err(Error::invalid(message));
+        };
+        taken.push(given.remove(position));
+    }
+    Ok(taken)
 }
 
 impl<'a> Binder<'a> {
@@ -232,6 +261,9 @@ impl<'a> Binder<'a> {
             ErrorKind::TooComplex => error,
             _ => error.context(format_args!("in the view `{}`", view.name)),
         })?;
+        if !view.query_columns.is_empty() {
+            bound.columns = columns_of(view, bound.columns)?;
+        }
         if !view.columns.is_empty() && view.columns.len() != bound.columns.len() {
             let (defined, found) = (counted(view.columns.len(), "column"), bound.columns.len());
             let message = format!(

@@ -31,6 +31,8 @@ pub struct View {
     pub namespace: Vec<String>,
     /// The names of the view's columns, or empty for those of `query`.
     pub columns: Vec<String>,
+    /// What `query` called each of them when the view was made. If it is empty, they are matched by position.
+    pub query_columns: Vec<String>,
 }
 
 /// A query's references, those of its views included, and what each turned out to be. Works on any thread.

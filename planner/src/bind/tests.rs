@@ -285,6 +285,7 @@ fn with_views(sql: &str, define: impl Fn(&str) -> String + Sync) -> Result<Query
                     name,
                     namespace: vec![],
                     columns: vec![],
+                    query_columns: vec![],
                 }),
             };
             relations.provide(reference, Ok(relation));
@@ -348,8 +349,7 @@ fn an_insert_is_cast_and_padded_to_its_table() {
         let query = parse_query(sql).unwrap();
         let columns = columns.iter().map(|text| Identifier { text: (*text).into(), quoted: false }).collect();
         let schema = Arc::clone(&tables()[0].schema);
-        let target =
-            InsertTarget { columns, ..InsertTarget::new("emp".into(), schema) };
+        let target = InsertTarget { columns, ..InsertTarget::new("emp".into(), schema) };
         let context = Context { insert: Some(target), ..Context::default() };
         bind(&query, &Relations::new(&query, vec![]), &context).inspect(check)
     };

@@ -22,7 +22,7 @@ phrases! {
     STATEMENTS after "": "UPSERT" "INSERT OR REPLACE" "INSERT OR IGNORE" "INSERT OVERWRITE DIRECTORY"
         "INSERT OVERWRITE LOCAL DIRECTORY" "REPLACE" "BEGIN" "START TRANSACTION" "COMMIT" "ROLLBACK" "SAVEPOINT"
         "PREPARE" "EXECUTE" "DEALLOCATE" "GRANT" "REVOKE" "COMMENT ON" "RESTORE" "VACUUM" "OPTIMIZE" "REFRESH"
-        "CACHE" "UNCACHE" "MSCK" "CANCEL" "ALTER VIEW" "ALTER NAMESPACE" "ALTER SCHEMA" "ALTER DATABASE"
+        "CACHE" "UNCACHE" "MSCK" "CANCEL" "ALTER TABLE IF EXISTS" "ALTER VIEW" "ALTER NAMESPACE" "ALTER SCHEMA" "ALTER DATABASE"
         "SET TRANSACTION" "SET LOCAL" "SHOW PARTITIONS" "SHOW FUNCTIONS";
     EXPLAIN_OPTIONS after "EXPLAIN ": "VERBOSE" "EXTENDED" "FORMATTED" "FORMAT" "COST" "CODEGEN";
     CREATE after "CREATE ": "GLOBAL TEMPORARY" "EXTERNAL TABLE" "MATERIALIZED VIEW" "INDEX" "UNIQUE INDEX" "FUNCTION"
@@ -47,7 +47,9 @@ phrases! {
 /// `AS MATERIALIZED (`, which `sqlparser` would not parse.
 pub(super) fn in_query(tokens: &[TokenWithSpan]) -> Option<(Error, Span)> {
     let [word, ..] = tokens.array_windows().find(|[word, bracket, first]| {
-        is_word(&word.token, "MATERIALIZED") && bracket.token == Token::LParen && is_word(&first.token, "SELECT")
+        is_word(&word.token, "MATERIALIZED")
+            && bracket.token == Token::LParen
+            && is_word(&first.token, "SELECT")
     })?;
     let message = "MATERIALIZED is not supported: cost decides whether a CTE is computed once";
     Some((Error::unsupported(message), word.span))

@@ -72,6 +72,14 @@ impl Source {
             let options = options(arguments.unwrap_or_default())?;
             return Ok(Some(Self::Files { path: path.value.clone(), format: None, options }));
         }
+        // The tokenizer's spelling of `iceberg_scan('path')` before a version.
+        if let [function, path] = name.0.as_slice()
+            && function.as_ident().is_some_and(|function| Identifier::from(function).matches("iceberg_scan"))
+            && let Some(path) =
+                path.as_ident().filter(|path| path.quote_style == Some('\'') && arguments.is_none())
+        {
+            return Ok(Some(Self::Iceberg(path.value.clone())));
+        }
         let Some(arguments) = arguments else { return Ok(Some(Self::Named(Name::try_from(name)?))) };
         let Some(function) = only_part.map(Identifier::from) else { return Ok(None) };
         let path = match arguments.first() {

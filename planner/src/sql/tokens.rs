@@ -43,7 +43,10 @@ pub(super) fn is_word(token: &Token, wanted: &str) -> bool {
 /// Tokens for `words`, which take up no room at the start of `place`.
 pub(super) fn spelled(words: &str, place: Span) -> Vec<TokenWithSpan> {
     let token = |word| if word == "*" { Token::Mul } else { Token::make_keyword(word) };
-    words.split(' ').map(|word| TokenWithSpan::new(token(word), Span::new(place.start, place.start))).collect()
+    words
+        .split(' ')
+        .map(|word| TokenWithSpan::new(token(word), Span::new(place.start, place.start)))
+        .collect()
 }
 
 /// 0 for `$1`.
@@ -116,6 +119,17 @@ fn respell_time_travel(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
             continue;
         };
         respelled.pop_if(|last| is_word(&last.token, "FOR"));
+        // It also takes no version after a function, so `iceberg_scan('path')` becomes `iceberg_scan.'path'`.
+        if let [.., function, open, path, close] = respelled.as_mut_slice()
+            && is_word(&function.token, "ICEBERG_SCAN")
+            && matches!(
+                (&open.token, &path.token, &close.token),
+                (Token::LParen, Token::SingleQuotedString(_), Token::RParen)
+            )
+        {
+            open.token = Token::Period;
+            respelled.pop();
+        }
         let mut words = spelled(words, token.span);
         // The normalized text then has the word as it was written.
         words.last_mut().into_iter().for_each(|last| last.span = token.span);

@@ -136,8 +136,12 @@ pub fn type_name(data_type: &DataType) -> String {
             return format!("array<{}>", type_name(element.data_type()));
         }
         DataType::Struct(fields) => {
-            let mut fields =
-                fields.iter().map(|field| format!("{}: {}", field.name(), type_name(field.data_type())));
+            let mut fields = fields.iter().map(|field| {
+                let is_word = field.name().starts_with(|first: char| first.is_alphabetic() || first == '_')
+                    && field.name().chars().all(|c| c.is_alphanumeric() || c == '_');
+                let name = super::Identifier { text: field.name().clone(), quoted: !is_word };
+                format!("{name}: {}", type_name(field.data_type()))
+            });
             return format!("struct<{}>", fields.join(", "));
         }
         DataType::Map(entry, _) => match entry.data_type() {

@@ -23,7 +23,11 @@ fn a_change_names_its_target_among_its_sources() {
         ("UPDATE n.t x SET x.a = s.a FROM s WHERE x.k = s.k", ChangeKind::Update, 2),
         ("DELETE FROM n.t WHERE k IN (SELECT k FROM s)", ChangeKind::Delete, 2),
         ("TRUNCATE TABLE n.t", ChangeKind::Delete, 1),
-        ("WITH s AS (SELECT 1 k) MERGE INTO n.t USING s ON t.k = s.k WHEN MATCHED THEN DELETE", ChangeKind::Merge, 1),
+        (
+            "WITH s AS (SELECT 1 k) MERGE INTO n.t USING s ON t.k = s.k WHEN MATCHED THEN DELETE",
+            ChangeKind::Merge,
+            1,
+        ),
     ] {
         let Statement::Change { kind, table, query } = parse(text).unwrap() else { panic!("{text}") };
         assert_eq!((kind, table, query.sources().len()), (expected, name("n.t"), read), "{text}");
@@ -33,26 +37,40 @@ fn a_change_names_its_target_among_its_sources() {
 
 #[test]
 fn an_insert_takes_a_partition_and_a_leading_with() {
-    let text = "WITH c AS (SELECT 1 FROM u) INSERT OVERWRITE TABLE t PARTITION (day = -2, shop) (a, shop) FROM c";
+    let text =
+        "WITH c AS (SELECT 1 FROM u) INSERT OVERWRITE TABLE t PARTITION (day = -2, shop) (a, shop) FROM c";
     let Statement::Insert(insert) = parse(text).unwrap() else { panic!() };
-    let values: Vec<_> = insert.partition.iter().map(|(_, value)| value.as_ref().map(Constant::to_string)).collect();
-    assert_eq!((insert.kind, values, insert.columns.len()), (InsertKind::Overwrite, vec![Some("-2".into()), None], 2));
+    let values: Vec<_> =
+        insert.partition.iter().map(|(_, value)| value.as_ref().map(Constant::to_string)).collect();
+    assert_eq!(
+        (insert.kind, values, insert.columns.len()),
+        (InsertKind::Overwrite, vec![Some("-2".into()), None], 2)
+    );
     assert_eq!(insert.query.sources(), [Source::Named(name("u"))]);
 }
 
 #[test]
 fn options_of_files_arrive_as_text() {
     let files = |format: Option<&str>, pairs| {
-        [Source::Files { path: "it's.csv".into(), format: format.map(str::to_owned), options: options(pairs) }]
+        [Source::Files {
+            path: "it's.csv".into(),
+            format: format.map(str::to_owned),
+            options: options(pairs),
+        }]
     };
     let pairs = [("delimiter", "'"), ("header", "true"), ("names", "a,b")];
     let read = "FROM Read_CSV('it''s.csv', Delimiter => '''', header = true, names => ['a', 'b'])";
     assert_eq!(sources(read), files(Some("csv"), &pairs));
-    assert_eq!(sources("COPY t (a) FROM 'it''s.csv' WITH (DELIMITER '''', HEADER, names (a, b))"), files(None, &pairs));
+    assert_eq!(
+        sources("COPY t (a) FROM 'it''s.csv' WITH (DELIMITER '''', HEADER, names (a, b))"),
+        files(None, &pairs)
+    );
     assert_eq!(sources("COPY t FROM 'it''s.csv'"), files(None, &[]));
     assert_eq!(sources("DESCRIBE read_json('it''s.csv')"), files(Some("json"), &[]));
 
-    let Statement::CopyTo { query, path, options: given } = parse("COPY t (a, b) TO 'x' (FORMAT csv)").unwrap() else {
+    let Statement::CopyTo { query, path, options: given } =
+        parse("COPY t (a, b) TO 'x' (FORMAT csv)").unwrap()
+    else {
         panic!()
     };
     assert_eq!(query.tree().to_string(), "SELECT a, b FROM t");
@@ -70,6 +88,8 @@ fn every_spelling_of_time_travel_is_kept() {
     assert_eq!(as_of("for system_version as of 12 AS"), "version 12");
     assert_eq!(as_of("FOR TIMESTAMP AS OF TIMESTAMP '2026-01-31'"), "time TIMESTAMP '2026-01-31'");
     assert_eq!(as_of("FOR SYSTEM_TIME AS OF ?"), "time $1");
+    let by_path = sources("FROM iceberg_scan('p') FOR VERSION AS OF 1 x");
+    assert!(matches!(&by_path[..], [Source::AsOf(table, _)] if **table == Source::Iceberg("p".into())));
     let normalized = |text| parse_query(text).unwrap().normalized().to_owned();
     assert_ne!(normalized("FROM t VERSION AS OF 1"), normalized("FROM t TIMESTAMP AS OF 1"));
     for text in ["FROM t before, t changes, t at", "SELECT version AS of, now() AT TIME ZONE 'UTC' FROM t"] {
@@ -88,9 +108,13 @@ fn parameters_are_numbered_in_the_order_of_the_text() {
 
 #[test]
 fn a_call_takes_lists_and_maps() {
-    let text = "CALL c.system.p('t', Table => 1 + 1, ids => ARRAY[1, 2], none => array(), options => map('k', 'v'))";
+    let text =
+        "CALL c.system.p('t', Table => 1 + 1, ids => ARRAY[1, 2], none => array(), options => map('k', 'v'))";
     let Statement::Call(call) = parse(text).unwrap() else { panic!() };
-    let shown = call.arguments.iter().map(|(name, argument)| format!("{}={argument:?}", name.as_deref().unwrap_or("")));
+    let shown = call
+        .arguments
+        .iter()
+        .map(|(name, argument)| format!("{}={argument:?}", name.as_deref().unwrap_or("")));
     assert_eq!(
         shown.collect::<Vec<_>>().join(" "),
         "=One(Constant('t')) table=One(Constant(1 + 1)) ids=List([Constant(1), Constant(2)]) none=List([]) \
@@ -103,7 +127,9 @@ fn columns_change_several_at_once() {
     let text = "ALTER TABLE t ADD COLUMNS (p.x int DEFAULT -1 NOT NULL FIRST, y string AFTER a), DROP COLUMN IF EXISTS a, b, \
                 ALTER c TYPE bigint COMMENT 'n', RENAME p.x TO Z, DROP tag";
     let TableChange::Columns(changes) = change(text) else { panic!() };
-    let [ColumnChange::Add { parent, column, position, .. }, ColumnChange::Add { .. }, rest @ ..] = &changes[..] else {
+    let [ColumnChange::Add { parent, column, position, .. }, ColumnChange::Add { .. }, rest @ ..] =
+        &changes[..]
+    else {
         panic!("{changes:?}")
     };
     assert_eq!((&parent[..], column.nullable, position), (&[word("p")][..], false, &Some(Position::First)));
