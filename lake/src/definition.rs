@@ -243,7 +243,7 @@ impl MetadataTable {
 #[derive(Clone, Debug, PartialEq)]
 pub enum PartitionFieldRef {
     Field(PartitionField),
-    /// The partition field's own name, such as `ts_day`. That of an identity field is its column's.
+    /// The partition field's own name, such as `ts_day`, or the column of an identity field.
     Named(Name),
 }
 

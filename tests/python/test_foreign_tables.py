@@ -17,6 +17,8 @@ from harness.server import Server, quote
 
 FOLDER = Path(os.environ.get("LINN_TEST_TABLES", "nowhere"), "iceberg")
 TABLES = sorted(path.parent for path in FOLDER.glob("data/persistent/**/metadata"))
+# It reads no equality deletes, and no file that has an unmapped column or lacks a required one.
+BEYOND_PYICEBERG = {"equality_deletes", "name_mapping", "partition_timestamptz"}
 
 pytestmark = pytest.mark.skipif(not TABLES, reason="LINN_TEST_TABLES names no folder of tables")
 
@@ -47,7 +49,7 @@ def test_every_snapshot_has_the_rows_that_a_peer_reads(reader, table, monkeypatc
     metadata = newest_metadata(table)
     peer = StaticTable.from_metadata(str(metadata))
     for snapshot in [None, *(snapshot.snapshot_id for snapshot in peer.snapshots())]:
-        if "equality_deletes" in table.parts:
+        if BEYOND_PYICEBERG.intersection(table.parts):
             expected = by_spark(request.getfixturevalue("spark_session"), metadata, snapshot)
         else:
             expected = rows_of(peer.scan(snapshot_id=snapshot).to_arrow())
@@ -58,7 +60,6 @@ def test_every_snapshot_has_the_rows_that_a_peer_reads(reader, table, monkeypatc
 
 
 def by_spark(spark, metadata, snapshot):
-    """PyIceberg does not read equality deletes."""
     files = spark._jvm.org.apache.hadoop.fs.FileSystem.getLocal(spark._jsc.hadoopConfiguration())
     before = files.getWorkingDirectory()
     files.setWorkingDirectory(spark._jvm.org.apache.hadoop.fs.Path(str(FOLDER)))

@@ -248,16 +248,20 @@ def test_a_version_1_table_through_its_upgrades(both):
         spark(f"INSERT INTO {table} VALUES (1, 'a'), (2, 'a'), (3, 'b')")
         spark(f"ALTER TABLE {table} DROP PARTITION FIELD shop")
         spark(f"INSERT INTO {table} VALUES (4, 'a')")
-    assert both.values("SELECT id FROM t WHERE shop = 'a'") == [(1,), (2,), (4,)]
+    spark("ALTER TABLE t CREATE TAG old")
+    assert both.values("SELECT id FROM t VERSION AS OF 'old' WHERE shop = 'a'") == [(1,), (2,), (4,)]
     spark(f"ALTER TABLE t SET {properties('deletion vectors')}")
     linn("DELETE FROM t WHERE id = 1")
     linn("INSERT INTO t VALUES (5, 'a')")
     assert both.values("SELECT id FROM t WHERE shop = 'a'") == [(2,), (4,), (5,)]
     assert len(both.values("SELECT DISTINCT _row_id FROM t")) == 4
+    linn("ALTER TABLE t ADD PARTITION FIELD shop")
+    linn("UPDATE t SET id = 6 WHERE id = 2")
+    assert both.values("SELECT id FROM t WHERE shop = 'a'") == [(4,), (5,), (6,)]
 
     spark("ALTER TABLE dropped DROP COLUMN shop")
     assert rows_of(linn("SELECT * FROM dropped ORDER BY id")) == [(1,), (2,), (3,), (4,)]
-    with pytest.raises(dbapi.Error, match="whose column was dropped, so linn can only read it"):
+    with pytest.raises(dbapi.Error, match="a dropped partition field, so linn can only read it"):
         linn("ALTER TABLE dropped SET TBLPROPERTIES ('format-version' = '2')")
 
 

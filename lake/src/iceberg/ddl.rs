@@ -243,7 +243,16 @@ impl SpecBuilder<'_> {
     fn remove(&mut self, old: &PartitionFieldRef) -> Result<usize> {
         let names = || self.fields.iter().map(|field| field.name.as_str());
         let (text, position) = match old {
-            PartitionFieldRef::Named(name) => (name.text.clone(), name.find(names())?),
+            PartitionFieldRef::Named(name) => {
+                // An identity field keeps its name when its column is renamed.
+                let columns = self.schema.as_struct().fields();
+                let column = name.find(columns.iter().map(|column| column.name.as_str()))?;
+                let of_column = self.fields.iter().position(|old| {
+                    old.transform == spec::Transform::Identity
+                        && column.is_some_and(|at| columns[at].id == old.source_id)
+                });
+                (name.text.clone(), of_column.or(name.find(names())?))
+            }
             PartitionFieldRef::Field(field) => {
                 let (source, transform) = transformed(self.schema, field.column, field.transform)?;
                 let is_it =
@@ -299,8 +308,8 @@ impl SpecBuilder<'_> {
     }
 
     fn finish(self) -> Result<[TableUpdate; 2]> {
-        let spec =
-            UnboundPartitionSpec::builder().add_partition_fields(self.fields).map_err(invalid)?.build();
+        let fields = self.fields.into_iter().filter(|field| field.transform != spec::Transform::Void);
+        let spec = UnboundPartitionSpec::builder().add_partition_fields(fields).map_err(invalid)?.build();
         Ok([TableUpdate::AddSpec { spec }, TableUpdate::SetDefaultSpec { spec_id: LAST_ADDED }])
     }
 }

@@ -8,17 +8,18 @@ use linn_common::{Error, Result};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::{refs, types};
+use super::{refs, types, voids};
 
-/// A property, in memory only, that says why a table is not read as it is stored.
+/// A property, in memory only, of a repaired table: the format version that it states, a space, and why.
 pub(super) const REPAIR: &str = "linn.repair";
-const EARLY_DEFAULTS: &str = "default values but format version 2";
-const DROPPED_SOURCE: &str = "a `void` partition field whose column was dropped";
 
 pub(crate) fn parse_table(bytes: &[u8]) -> Result<TableMetadata> {
-    let parsed = serde_json::from_slice::<TableMetadata>(bytes);
-    let table = parsed.or_else(|error| repaired(bytes).ok_or_else(|| explain(bytes, &error)))?;
-    if table.format_version() == FormatVersion::V1 { with_refs(table, bytes) } else { Ok(table) }
+    match serde_json::from_slice::<TableMetadata>(bytes) {
+        Ok(table) if table.format_version() > FormatVersion::V1 => Ok(table),
+        Ok(table) if voids::has_any(&table) => repaired(bytes).map_or_else(|| with_refs(table, bytes), Ok),
+        Ok(table) => with_refs(table, bytes),
+        Err(error) => repaired(bytes).ok_or_else(|| explain(bytes, &error)),
+    }
 }
 
 /// The library drops the tags and branches of version 1, and an upgrade would then lose them.
@@ -41,8 +42,13 @@ fn repaired(bytes: &[u8]) -> Option<TableMetadata> {
         snapshot.entry("sequence-number").or_insert(0.into());
         snapshot.entry("summary").or_insert_with(|| json!({"operation": "append"}));
     }
+    // The library could not add the tags and branches later, beside a `void` field.
+    if json["format-version"] == 1 {
+        mark(&mut json, "format version 1 and a dropped partition field")?;
+        (json["format-version"], json["last-sequence-number"]) = (2.into(), 0.into());
+    }
     if replace_dropped_sources(&mut json) {
-        mark(&mut json, DROPPED_SOURCE)?;
+        mark(&mut json, "a `void` partition field whose column was dropped")?;
     }
     if let Ok(table) = serde_json::from_value(json.clone()) {
         return Some(table);
@@ -50,8 +56,8 @@ fn repaired(bytes: &[u8]) -> Option<TableMetadata> {
     if json["format-version"] != 2 {
         return None;
     }
+    mark(&mut json, "default values but format version 2")?;
     (json["format-version"], json["next-row-id"]) = (3.into(), 0.into());
-    mark(&mut json, EARLY_DEFAULTS)?;
     serde_json::from_value(json).ok()
 }
 
@@ -77,20 +83,26 @@ fn each_mut<'a>(json: &'a mut Json, key: &str) -> impl Iterator<Item = &'a mut J
     json.get_mut(key).and_then(Json::as_array_mut).into_iter().flatten()
 }
 
-fn mark(json: &mut Json, repair: &str) -> Option<()> {
+/// The first mark stays.
+fn mark(json: &mut Json, why: &str) -> Option<()> {
+    let mark = format!("{} {why}", json["format-version"]);
     let properties = json.as_object_mut()?.entry("properties").or_insert_with(|| json!({}));
-    properties.as_object_mut()?.insert(REPAIR.into(), repair.into());
+    properties.as_object_mut()?.entry(REPAIR).or_insert(mark.into());
     Some(())
 }
 
+fn mark_of(metadata: &TableMetadata) -> Option<(u8, &str)> {
+    let (version, why) = metadata.properties().get(REPAIR)?.split_once(' ')?;
+    Some((version.parse().ok()?, why))
+}
+
 pub(super) fn stated_version(metadata: &TableMetadata) -> u8 {
-    let is_raised = metadata.properties().get(REPAIR).is_some_and(|repair| repair == EARLY_DEFAULTS);
-    if is_raised { 2 } else { metadata.format_version() as u8 }
+    mark_of(metadata).map_or(metadata.format_version() as u8, |(version, _)| version)
 }
 
 pub(super) fn check_changeable(metadata: &TableMetadata) -> Result<()> {
-    match metadata.properties().get(REPAIR) {
-        Some(repair) => Err(Error::unsupported(format!("the table has {repair}, so linn can only read it"))),
+    match mark_of(metadata) {
+        Some((_, why)) => Err(Error::unsupported(format!("the table has {why}, so linn can only read it"))),
         None => Ok(()),
     }
 }

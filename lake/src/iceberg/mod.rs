@@ -27,12 +27,13 @@ mod table;
 mod types;
 mod values;
 mod view;
+mod voids;
 
-pub(crate) use commit::{Failure, NewSnapshot, Operation, Premise, check_policy, commit};
 pub(crate) use alter::{Alter, Change};
+pub(crate) use commit::{Failure, NewSnapshot, Operation, Premise, check_policy, commit};
 pub(crate) use ddl::{Create, stage};
-pub(crate) use lenient::parse_table;
 pub(crate) use files::Files;
+pub(crate) use lenient::parse_table;
 pub(crate) use locate::find_metadata;
 pub(crate) use statistics::Analyze;
 pub(crate) use table::IcebergTable;

@@ -274,12 +274,16 @@ impl IcebergTable {
             );
         }
         let former = former.iter().map(|column| types::field_to_arrow(column)).collect::<Result<Fields>>()?;
-        let mapping = name_mapping(self.metadata())?;
+        let mapping = name_mapping(self.metadata())?.map(|mapping| match mapping.fields() {
+            // Unlike none at all, an empty mapping gives no column an id.
+            [] => vec![MappedField::default()],
+            fields => fields.iter().map(mapped_field).collect(),
+        });
         Ok(ScanSpec {
             storage: self.files.storage.clone(),
             schema: self.stored_schema.clone(),
             former_columns: Arc::new(Schema::new(former)),
-            name_mapping: mapping.iter().flat_map(NameMapping::fields).map(mapped_field).collect(),
+            name_mapping: mapping.unwrap_or_default(),
             defaults,
             format: FileFormat::Parquet,
         })

@@ -11,6 +11,11 @@ async fn prune(lake: &Lake, filter: Expr) -> PrunedScan {
     lake.table().await.prune(&[filter]).await.unwrap()
 }
 
+fn only_manifest(lake: &Lake) -> PathBuf {
+    let is_list = |path: &PathBuf| path.file_name().unwrap().to_str().unwrap().starts_with("snap-");
+    lake.files(".avro").into_iter().find(|path| !is_list(path)).unwrap()
+}
+
 #[tokio::test]
 async fn files_are_pruned_by_partition_bounds_and_null_counts() {
     let lake = Lake::with_table(&[(1, Transform::Identity)]).await;
@@ -32,7 +37,7 @@ async fn files_are_pruned_by_partition_bounds_and_null_counts() {
 async fn a_manifest_that_its_summary_rules_out_is_not_read() {
     let lake = Lake::with_table(&[(0, Transform::Truncate(10))]).await;
     lake.insert(0..20).await;
-    let first = lake.files("-m0.avro").remove(0);
+    let first = only_manifest(&lake);
     lake.insert(20..40).await;
     let is_gone = Arc::new(std::sync::atomic::AtomicBool::new(false));
     let gone = is_gone.clone();
@@ -340,6 +345,6 @@ async fn a_manifest_is_read_once_for_all_statements() {
         table.prune(&[]).await.unwrap().facts.kept_rows
     };
     assert_eq!(rows().await, 8);
-    std::fs::remove_file(lake.files("-m0.avro").remove(0)).unwrap();
+    std::fs::remove_file(only_manifest(&lake)).unwrap();
     assert_eq!(rows().await, 8);
 }

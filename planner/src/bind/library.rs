@@ -53,6 +53,22 @@ impl Binder<'_> {
     }
 
     pub fn subscript(&mut self, value: Typed, step: &ast::AccessExpr) -> Result<Typed> {
+        // The library would look a literal up without giving it the type of the map's keys.
+        if let (DataType::Map(..), ast::AccessExpr::Subscript(ast::Subscript::Index { index })) =
+            (&value.data_type, step)
+        {
+            let key = self.scalar(index)?;
+            let found = self.call("map_extract", vec![value, key])?;
+            return self.call("array_element", vec![found, Typed::literal(1_i64.into())]);
+        }
+        // DataFusion takes a string in brackets for a field's name, and wants a constant of the keys' exact type.
+        if let (DataType::Map(..), ast::AccessExpr::Subscript(ast::Subscript::Index { index })) =
+            (&value.data_type, step)
+        {
+            let key = self.scalar(index)?;
+            let found = self.call("map_extract", vec![value, key])?;
+            return self.call("array_element", vec![found, Typed::literal(ScalarValue::Int64(Some(1)))]);
+        }
         let mut step = step.clone();
         let operands = self.take_from(&mut step, vec![value], true, true)?;
         let root = Box::new(ast::Expr::Identifier(ast::Ident::new(stand_in_name(0))));
