@@ -18,13 +18,12 @@ impl Planner {
     /// Plans the job of a write that has files to rewrite.
     pub fn rewrite(&self, write: &Write) -> Result<Planned> {
         let rewrite = write.rewrite().ok_or_else(|| Error::internal("a write has nothing to rewrite"))?;
-        let lineage = [MetadataColumn::RowId, MetadataColumn::LastSequenceNumber];
         let target = Target::Table {
             name: write.name().to_owned(),
-            partitioning: write.partitioning().to_vec(),
+            partitioning: rewrite.partitioning.clone(),
             order: write.order().to_vec(),
         };
-        self.copy(&rewrite.table, &rewrite.scan, if rewrite.row_lineage { &lineage } else { &[] }, target)
+        self.copy(&rewrite.table, &rewrite.scan, &rewrite.metadata, target)
     }
 
     /// All the table's columns, and then `metadata`.

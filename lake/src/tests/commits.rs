@@ -59,8 +59,9 @@ async fn an_insert_fails_whole_if_its_table_was_replaced_or_dropped() {
     let lake = Lake::with_table(&[]).await;
     lake.insert(0..3).await;
     let original = lake.table().await;
-    let by_tag = definition(&[(1, Transform::Identity)]);
-    let write = lake.warehouse.begin_create(&name("t"), &by_tag, IfExists::Replace).await.unwrap().unwrap();
+    let columns = vec![Field::new("id", DataType::Int64, false), Field::new("label", DataType::Utf8, true)];
+    let labelled = TableDefinition::new(Arc::new(Schema::new(columns)));
+    let write = lake.warehouse.begin_create(&name("t"), &labelled, IfExists::Replace).await.unwrap().unwrap();
     let report = run_sink(write.sink(), rows(10..12)).await;
     assert_eq!(row_count(&lake.warehouse).await, 3);
     write.commit(vec![report]).await.unwrap();

@@ -11,6 +11,7 @@
 
 mod analysis;
 mod change;
+mod rewrite;
 mod rows;
 mod target;
 
@@ -29,11 +30,14 @@ pub use self::analysis::Analysis;
 pub(crate) use self::analysis::sample;
 pub(crate) use self::change::{Change, Guard, Matched, RowPolicy};
 pub use self::change::{ChangeKind, Overwrite, Written};
+pub use self::rewrite::Rewrite;
 pub(crate) use self::target::{Target, to_the_end};
 use crate::data::{self, ChangeSinkSpec, MetadataColumn, SinkReport, SinkSpec, TableSinkSpec};
 use crate::iceberg::{Failure, NewSnapshot};
 use crate::lease::Pin;
 use crate::{PrunedScan, Table, storage};
+
+const LINEAGE: [MetadataColumn; 2] = [MetadataColumn::RowId, MetadataColumn::LastSequenceNumber];
 
 /// A write under way. Dropping it uncommitted removes its files, so its sinks must be stopped first.
 pub struct Write {
@@ -57,19 +61,18 @@ pub struct Write {
 /// What the reports of the next job mean.
 enum Stage {
     /// With `yields_name` (`IF NOT EXISTS`), losing the race for a new table's name is no error.
-    Append { yields_name: bool },
+    Append {
+        yields_name: bool,
+    },
     Overwrite(Overwrite),
     /// The filters are those of the scan of the table.
-    Change { table: Table, kind: ChangeKind, policy: RowPolicy, filters: Vec<Expr> },
+    Change {
+        table: Table,
+        kind: ChangeKind,
+        policy: RowPolicy,
+        filters: Vec<Expr>,
+    },
     Rewrite(Box<Rewrite>),
-}
-
-/// A job that copies rows of a table to new files.
-pub struct Rewrite {
-    pub table: Table,
-    pub scan: PrunedScan,
-    /// The sink wants `_row_id` and `_last_updated_sequence_number` after the table's own columns.
-    pub row_lineage: bool,
 }
 
 pub enum Step {
@@ -113,7 +116,15 @@ impl Write {
         write.change = Change { removed: files, is_sorted, is_compaction: true, ..Change::default() };
         write.files.sort_order = order;
         write.files.properties.insert(data::TARGET_FILE_BYTES.into(), file_bytes.to_string());
-        write.start_rewrite(table.clone(), scan);
+        let mut rewrite = write.rewrite_of(table.clone(), scan);
+        if rewrite.partitioning.is_empty() {
+            // Sorted files must not overlap, and only one sink can see to that.
+            rewrite.bin(if write.files.sort_order.is_empty() { file_bytes } else { u64::MAX });
+            write.sink = SinkSpec::Binned(write.copies());
+        } else {
+            write.sink = SinkSpec::Table(write.copies());
+        }
+        write.stage = Stage::Rewrite(Box::new(rewrite));
         Ok(write)
     }
 
@@ -311,17 +322,20 @@ impl Write {
 
     fn add_row_lineage(&mut self) {
         if self.target.table.has_row_lineage() {
-            let lineage = [MetadataColumn::RowId, MetadataColumn::LastSequenceNumber];
             let own = self.files.schema.fields().iter().cloned();
-            let fields: Vec<_> = own.chain(lineage.map(|column| column.field().into())).collect();
+            let fields: Vec<_> = own.chain(LINEAGE.map(|column| column.field().into())).collect();
             self.files.schema = Arc::new(Schema::new(fields));
         }
     }
 
-    fn start_rewrite(&mut self, table: Table, scan: PrunedScan) {
-        self.sink = SinkSpec::Table(TableSinkSpec { sketched_columns: 0, ..self.files.clone() });
-        let row_lineage = self.target.table.has_row_lineage();
-        self.stage = Stage::Rewrite(Box::new(Rewrite { table, scan, row_lineage }));
+    fn rewrite_of(&self, table: Table, scan: PrunedScan) -> Rewrite {
+        let metadata = if self.target.table.has_row_lineage() { LINEAGE.to_vec() } else { Vec::new() };
+        Rewrite { table, scan, metadata, partitioning: self.partitioning.clone() }
+    }
+
+    /// How rows are written that the table's statistics know already.
+    fn copies(&self) -> TableSinkSpec {
+        TableSinkSpec { sketched_columns: 0, ..self.files.clone() }
     }
 }
 

@@ -13,7 +13,7 @@ use roaring::RoaringTreemap;
 
 use super::{ChangeKind, Guard, Stage, Write, several};
 use crate::PrunedScan;
-use crate::data::{self, DeleteKind, RemovedRows, SinkReport, Split};
+use crate::data::{self, DeleteKind, RemovedRows, SinkReport, SinkSpec, Split};
 
 /// Copy-on-write writes a file of new values again, with the rows around them, only if it is below this size.
 const SMALL_FILE_BYTES: u64 = 16 << 20;
@@ -75,7 +75,8 @@ impl Write {
         }
         self.add_small_files(&mut scan)?;
         self.change.removed.extend(copied);
-        self.start_rewrite(table.clone(), scan);
+        self.sink = SinkSpec::Table(self.copies());
+        self.stage = Stage::Rewrite(Box::new(self.rewrite_of(table.clone(), scan)));
         Ok(true)
     }
 
@@ -87,7 +88,8 @@ impl Write {
     /// Adds the small new files of the partitions that are copied anyway, so that no change leaves more files.
     fn add_small_files(&self, scan: &mut PrunedScan) -> Result<()> {
         let limit = SMALL_FILE_BYTES.min(data::target_file_bytes(&self.files.properties)? / 2);
-        let is_current = |split: &&Split| split.partition.iter().map(|part| &part.field).eq(&self.partitioning);
+        let is_current =
+            |split: &&Split| split.partition.iter().map(|part| &part.field).eq(&self.partitioning);
         let neighbours: HashMap<Vec<_>, &Split> = (scan.splits.iter().filter(is_current))
             .map(|split| (split.partition.iter().map(|part| part.value.clone()).collect(), split))
             .collect();

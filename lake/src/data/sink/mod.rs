@@ -29,7 +29,8 @@ pub(crate) use self::options::{TARGET_FILE_BYTES, invalid_property, target_file_
 use self::profile::Profile;
 use self::sample::Sample;
 pub use self::spec::{
-    ChangeSinkSpec, ColumnMetrics, ColumnReport, RemovedRows, SinkReport, SinkSpec, TableSinkSpec, WrittenFile,
+    ChangeSinkSpec, ColumnMetrics, ColumnReport, RemovedRows, SinkReport, SinkSpec, TableSinkSpec,
+    WrittenFile,
 };
 pub use self::summary::{ColumnSummary, summarize, union_sketches};
 pub(crate) use self::table::TableWriter;
@@ -41,6 +42,7 @@ pub struct Sink(Target);
 
 enum Target {
     Table(Box<NewRows>),
+    Binned(Box<NewRows>),
     Change(Box<ChangeWriter>),
     Export(Box<ExportWriter>),
     Chores(Box<ChoreRunner>),
@@ -52,6 +54,7 @@ impl Sink {
     pub fn new(spec: Arc<SinkSpec>, partition: usize, memory: MemoryReservation) -> Result<Self> {
         Ok(Self(match spec.as_ref() {
             SinkSpec::Table(table) => Target::Table(NewRows::new(table, memory)?.into()),
+            SinkSpec::Binned(table) => Target::Binned(NewRows::new(table, memory)?.into()),
             SinkSpec::Change(change) => Target::Change(ChangeWriter::new(change, memory)?.into()),
             SinkSpec::Export(export) => Target::Export(ExportWriter::new(export, memory)?.into()),
             SinkSpec::Chores(chores) => Target::Chores(ChoreRunner::new(chores, memory).into()),
@@ -65,6 +68,9 @@ impl Sink {
         match &mut self.0 {
             _ if batch.num_rows() == 0 => Ok(()),
             Target::Table(rows) => rows.write(batch),
+            Target::Binned(rows) => {
+                rows.write(&batch.project(&Vec::from_iter(0..rows.schema.fields().len()))?)
+            }
             Target::Change(change) => change.write(batch),
             Target::Export(export) => export.write(batch).await,
             Target::Chores(chores) => chores.write(batch).await,
@@ -78,7 +84,7 @@ impl Sink {
 
     pub async fn finish(self) -> Result<SinkReport> {
         match self.0 {
-            Target::Table(rows) => rows.finish(),
+            Target::Table(rows) | Target::Binned(rows) => rows.finish(),
             Target::Change(change) => change.finish(),
             Target::Export(export) => export.finish().await,
             Target::Chores(chores) => Ok(chores.finish()),

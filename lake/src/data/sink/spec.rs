@@ -18,6 +18,8 @@ use crate::storage::Storage;
 pub enum SinkSpec {
     /// Write Parquet files, and sketch the distinct values of each column on the way.
     Table(TableSinkSpec),
+    /// The same, but the input has one more column, which only served to bring rows to this sink.
+    Binned(TableSinkSpec),
     /// Write the new values of changed rows, and report the rows that they take the place of.
     Change(ChangeSinkSpec),
     /// Write files that belong to no table.
@@ -44,7 +46,7 @@ impl SinkSpec {
     /// How the sink writes a table's files, if it does.
     pub(crate) fn table(&self) -> Option<&TableSinkSpec> {
         match self {
-            Self::Table(table) => Some(table),
+            Self::Table(table) | Self::Binned(table) => Some(table),
             Self::Change(change) => change.table.as_ref(),
             Self::Export(_) | Self::Chores(_) | Self::Statistics { .. } => None,
         }

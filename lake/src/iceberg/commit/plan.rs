@@ -82,7 +82,9 @@ impl IcebergTable {
     pub async fn matching_files(&self, filters: &[Expr]) -> Result<Matched> {
         let strict = self.strict(filters);
         let files = self.data_files(&self.predicate(filters)).await?;
-        let share = |file: &Selected| Ok(if self.matches_wholly(&strict, file) { Share::All } else { Share::Unknown });
+        let share = |file: &Selected| {
+            Ok(if self.matches_wholly(&strict, file) { Share::All } else { Share::Unknown })
+        };
         sort_out(&files, share)
     }
 
@@ -115,12 +117,18 @@ impl IcebergTable {
     /// In the order of the ids.
     pub(super) async fn files_by_id(&self, ids: &BTreeSet<i64>) -> Result<Vec<Selected<'_>>> {
         let list = self.manifest_list().await?;
-        let positions = ids.iter().map(|id| (id >> 32) as usize).dedup().filter(|at| *at < list.len()).collect_vec();
+        let positions =
+            ids.iter().map(|id| (id >> 32) as usize).dedup().filter(|at| *at < list.len()).collect_vec();
         let manifests = self.files.manifests(positions.iter().map(|at| &list[*at]).collect()).await?;
         let manifests: HashMap<_, _> = positions.into_iter().zip(manifests).collect();
         let find = |id: &i64| {
             let ((entry, manifest), index) = (manifests.get(&((id >> 32) as usize))?, *id as u32 as usize);
-            (index < manifest.files.len()).then(|| Selected { id: *id, entry, manifest: manifest.clone(), index })
+            (index < manifest.files.len()).then(|| Selected {
+                id: *id,
+                entry,
+                manifest: manifest.clone(),
+                index,
+            })
         };
         let files = ids.iter().map(find).collect::<Option<_>>();
         files.ok_or_else(|| Error::internal("a change names a file that its snapshot does not have"))
@@ -131,8 +139,10 @@ fn sort_out(files: &[Selected], share: impl Fn(&Selected) -> Result<Share>) -> R
     let mut matched = Matched::default();
     for selected in files {
         match share(selected)? {
-            Share::All => drop(matched.wholly.insert(selected.id)),
-            Share::Unknown if selected.file().rows > 0 => matched.in_part = Some(selected.file().path.to_string()),
+            Share::All => _ = matched.wholly.insert(selected.id),
+            Share::Unknown if selected.file().rows > 0 => {
+                matched.in_part = Some(selected.file().path.to_string())
+            }
             Share::Unknown | Share::None => {}
         }
     }
@@ -160,13 +170,19 @@ impl<'a> Partitions<'a> {
                 wanted.overlaps(table.file_extent(selected.file(), &placed, known.field.column))
             }
         };
-        let overlaps = self.values.iter().any(|values| self.fields.iter().zip(&own).zip(*values).all(may_have));
+        let overlaps =
+            self.values.iter().any(|values| self.fields.iter().zip(&own).zip(*values).all(may_have));
         Ok(if overlaps { Share::Unknown } else { Share::None })
     }
 }
 
 /// The value that a partition field has for every row of a file, if the file's partition or its bounds tell.
-fn only_value(table: &IcebergTable, selected: &Selected, placed: &[Placed], wanted: &SpecField) -> Option<ScalarValue> {
+fn only_value(
+    table: &IcebergTable,
+    selected: &Selected,
+    placed: &[Placed],
+    wanted: &SpecField,
+) -> Option<ScalarValue> {
     let (file, field) = (selected.file(), wanted.field);
     let null = || ScalarValue::try_from(&wanted.data_type).ok();
     if let Some((_, at)) = placed.iter().find(|(own, _)| own.field == field) {

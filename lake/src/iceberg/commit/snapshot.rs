@@ -37,7 +37,11 @@ pub(crate) struct NewSnapshot<'a> {
 
 impl<'a> NewSnapshot<'a> {
     /// Writes the delete files, with the prefix of the change's `sink`.
-    pub async fn new(table: &'a Arc<IcebergTable>, change: &'a Change, sink: &'a TableSinkSpec) -> Result<Self> {
+    pub async fn new(
+        table: &'a Arc<IcebergTable>,
+        change: &'a Change,
+        sink: &'a TableSinkSpec,
+    ) -> Result<Self> {
         let mut added = change.added.iter().map(|file| data_entry(table, change, file)).collect_vec();
         let mut named = Vec::new();
         if !change.removed.is_empty() {
@@ -45,10 +49,21 @@ impl<'a> NewSnapshot<'a> {
         }
         if !change.deleted.is_empty() {
             let targets = table.files_by_id(&change.deleted.keys().copied().collect()).await?;
-            added.extend(deletes::write(table, sink, &targets.iter().zip(change.deleted.values()).collect_vec()).await?);
+            added.extend(
+                deletes::write(table, sink, &targets.iter().zip(change.deleted.values()).collect_vec())
+                    .await?,
+            );
             named.extend(targets);
         }
-        Ok(Self { table, change, sink, snapshot_id: new_snapshot_id(), added, named, written: Mutex::default() })
+        Ok(Self {
+            table,
+            change,
+            sink,
+            snapshot_id: new_snapshot_id(),
+            added,
+            named,
+            written: Mutex::default(),
+        })
     }
 
     /// Removes the delete files of a change that surely was not committed.
@@ -86,7 +101,9 @@ impl<'a> NewSnapshot<'a> {
             _ => tally.operation(),
         };
         let mut summary = tally.summary(operation, &list, draft.parent);
-        summary.additional_properties.extend(is_dynamic.then(|| ("replace-partitions".into(), "true".into())));
+        summary
+            .additional_properties
+            .extend(is_dynamic.then(|| ("replace-partitions".into(), "true".into())));
         let removes_others = !change.is_compaction && !named.is_empty();
         let rows = NewRows { rows: change.new_rows, columns: &change.columns, removes_others };
         draft.finish(list, summary, rows, attempt).await
@@ -97,24 +114,36 @@ impl<'a> NewSnapshot<'a> {
         if self.named.is_empty() {
             return Ok(Default::default());
         }
-        let mut unrelated: HashSet<_> = self.table.manifest_list().await?.iter().map(|entry| &entry.path).collect();
-        self.named.iter().for_each(|file| drop(unrelated.remove(&file.entry.path)));
-        let related = inherited.iter().filter(|entry| entry.holds_deletes || !unrelated.contains(&entry.path));
+        let mut unrelated: HashSet<_> =
+            self.table.manifest_list().await?.iter().map(|entry| &entry.path).collect();
+        for file in &self.named {
+            unrelated.remove(&file.entry.path);
+        }
+        let related =
+            inherited.iter().filter(|entry| entry.holds_deletes || !unrelated.contains(&entry.path));
         Ok(related.cloned().partition(|entry| !entry.holds_deletes))
     }
 
     /// Where the files that go are now. Each named file must still be there.
-    async fn find_removed<'m>(&self, draft: &Draft<'_>, manifests: &'m [ManifestFile]) -> Result<Vec<Selected<'m>>> {
+    async fn find_removed<'m>(
+        &self,
+        draft: &Draft<'_>,
+        manifests: &'m [ManifestFile],
+    ) -> Result<Vec<Selected<'m>>> {
         let (removed, named) = (self.removed_paths(), paths(&self.named));
         let mut found = draft.table.select(&Predicate::ANYTHING, manifests).await?;
         found.retain(|file| named.contains(&*file.file().path));
         if let Some(missing) = named.difference(&paths(&found)).next() {
             let head = draft.parent.map(Snapshot::snapshot_id).unwrap_or_default();
-            return Err(Error::conflict(format!("snapshot {head} no longer has `{missing}`; run the statement again")));
+            return Err(Error::conflict(format!(
+                "snapshot {head} no longer has `{missing}`; run the statement again"
+            )));
         }
         found.retain(|file| removed.contains(&*file.file().path));
         if found.len() != self.change.removed.len() {
-            return Err(Error::storage("the table lists a data file twice, so it cannot remove only one of the two"));
+            return Err(Error::storage(
+                "the table lists a data file twice, so it cannot remove only one of the two",
+            ));
         }
         Ok(found)
     }
@@ -128,22 +157,28 @@ impl<'a> NewSnapshot<'a> {
     ) -> Result<Vec<Selected<'m>>> {
         let (removed, named) = (self.removed_paths(), paths(&self.named));
         let deletes = draft.table.select(&Predicate::ANYTHING, manifests).await?;
-        let (mut dead, others): (Vec<_>, Vec<_>) =
-            deletes.into_iter().partition(|delete| delete.file().only_target().is_some_and(|path| named.contains(path)));
+        let (mut dead, others): (Vec<_>, Vec<_>) = deletes
+            .into_iter()
+            .partition(|delete| delete.file().only_target().is_some_and(|path| named.contains(path)));
         // A later delete may apply to the new files of a compaction, which keep the age of those that they replace.
         let age = self.table.snapshot().map_or(0, Snapshot::sequence_number);
         let is_in_question = |delete: &Selected| {
-            delete.sequence_number() <= age && (self.change.is_compaction || delete.file().only_target().is_none())
+            delete.sequence_number() <= age
+                && (self.change.is_compaction || delete.file().only_target().is_none())
         };
         let others = others.into_iter().filter(is_in_question).collect_vec();
         if others.is_empty() || removed.is_empty() {
             return Ok(dead);
         }
         let files = draft.table.select(&Predicate::ANYTHING, inherited).await?;
-        let staying = files.iter().filter(|file| file.file().content == Content::Data && !removed.contains(&*file.file().path));
+        let staying = files
+            .iter()
+            .filter(|file| file.file().content == Content::Data && !removed.contains(&*file.file().path));
         let index = DeleteIndex::new(&draft.table, others.clone());
-        let used: HashSet<i64> =
-            staying.flat_map(|file| index.matching(file.entry, file.file())).map(|delete| delete.id).collect();
+        let used: HashSet<i64> = staying
+            .flat_map(|file| index.matching(file.entry, file.file()))
+            .map(|delete| delete.id)
+            .collect();
         dead.extend(others.into_iter().filter(|delete| !used.contains(&delete.id)));
         Ok(dead)
     }
