@@ -60,19 +60,23 @@ class Session(AbstractContextManager["Session"]):
         self._commands = self.connection.cursor()
 
     def __exit__(self, *_: object) -> None:
-        self._commands.close()
-        self.connection.close()
+        _close(self._commands)
+        with suppress(dbapi.Error):
+            self.connection.close()
 
     def run(self, sql: str) -> pa.Table:
         return self.timed(sql)[1]
 
     def timed(self, sql: str) -> tuple[float, pa.Table]:
         """The seconds until the last row has arrived, and the rows."""
-        with self.connection.cursor() as cursor:
+        cursor = self.connection.cursor()
+        try:
             started = time.perf_counter()
             cursor.execute(sql)
             rows = cursor.fetch_arrow_table()
             return time.perf_counter() - started, rows
+        finally:
+            _close(cursor)
 
     def set(self, settings: Mapping[str, object]) -> None:
         for name, value in settings.items():
@@ -105,6 +109,15 @@ class Session(AbstractContextManager["Session"]):
         raise TimeoutError(f"system.queries still has this as {row['state']}: {row['sql']}")
 
 
+def _close(cursor: dbapi.Cursor) -> None:
+    """That the server has gone since must not hide the outcome of the cursor's statement."""
+    try:
+        cursor.close()
+    except dbapi.Error:
+        # The driver has released it, but would do so again and then miscount its cursors.
+        cursor._closed = True
+
+
 def set_statement(name: str, value: object) -> str:
     return f"SET {name} = {str(value).lower() if isinstance(value, int) else quote(value)}"
 
@@ -132,6 +145,7 @@ class Server(AbstractContextManager["Server"]):
         config: str = "",
         users: Mapping[str, Sequence[str]] | None = None,
         tls: bool = False,
+        listen: str = "127.0.0.1:0",
         flags: Sequence[str] = (),
     ) -> None:
         self.warehouse = warehouse
@@ -155,7 +169,7 @@ class Server(AbstractContextManager["Server"]):
         if network:
             command += [f"--listen={network.HUB_ADDRESS}:0", "--insecure"]
         else:
-            command += ["--listen=127.0.0.1:0", f"--executors={executors}"]
+            command += [f"--listen={listen}", f"--executors={executors}"]
         self._processes: list[subprocess.Popen[str]] = []
         try:
             self._process = self._spawn([*command, *resources, *flags])

@@ -9,14 +9,27 @@ from pathlib import Path
 
 from harness.network import Network
 from harness.server import find_binary
-from workloads import experiments, optimizer, peers, plan_choice, robustness, scaling
+from workloads import (
+    clients,
+    experiments,
+    optimizer,
+    peers,
+    plan_choice,
+    reading,
+    robustness,
+    scaling,
+)
 from workloads.bench import Bench
+from workloads.loading import csv_load
+from workloads.memory import tight_memory
+from workloads.stock_bars import stock_bars
 
 WORKLOADS: dict[str, Callable[[Bench], None]] = {
     "tpch": peers.tpch,
     "tpcds": peers.tpcds,
     "experiments": experiments.layouts,
     "growth": experiments.growth,
+    "stock-bars": stock_bars,
     "strategies": plan_choice.strategies,
     "from-order": plan_choice.from_order,
     "planning": optimizer.planning,
@@ -25,8 +38,13 @@ WORKLOADS: dict[str, Callable[[Bench], None]] = {
     "estimates": optimizer.estimates,
     "deletes": reading.deletes,
     "many-files": reading.many_files,
+    "csv-load": csv_load,
+    "tight-memory": tight_memory,
     "skew": robustness.skew,
     "streaming": robustness.streaming,
+    "round-trip": clients.round_trip,
+    "fetch": clients.fetch,
+    "connections": clients.connections,
     "scale-out": scaling.scale_out,
     "many-clients": scaling.many_clients,
     "cluster-size": scaling.cluster_size,
@@ -73,6 +91,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--queries", type=numbers, help="such as 1,3,7-9 (default: all)")
     add("--runs", type=positive, default=3, help="timed runs after one warm-up (default: 3)")
     add("--users", type=positive, default=5_000_000, help="of experiments (default: 5000000)")
+    add("--bars", type=positive, default=32_000_000, help="of stock-bars (default: 32000000)")
     engines = f"some of {', '.join(peers.LABELS)}, with commas (default: by workload)"
     add("--engines", type=_names_from(*peers.LABELS), default=[], help=engines)
     add("--layouts", type=lambda text: text.split(","), default=[], help="(default: all)")
@@ -102,6 +121,7 @@ def main() -> int:
         binary=binary,
         scale=options.scale,
         users=options.users,
+        bars=options.bars,
         picked=options.queries,
         runs=options.runs,
         engines=options.engines,

@@ -26,6 +26,7 @@ class Bench:
     binary: Path
     scale: float
     users: int
+    bars: int
     picked: list[int] | None
     runs: int
     # Empty for the workload's own choice.

@@ -54,11 +54,20 @@ def measure_in_turn(
 
 def peak_memory(*pids: int) -> int | None:
     """The sum of the processes' peak resident bytes, where the system keeps that figure."""
+    return _memory("VmHWM", pids)
+
+
+def resident_memory(*pids: int) -> int | None:
+    """As `peak_memory`, for this moment."""
+    return _memory("VmRSS", pids)
+
+
+def _memory(figure: str, pids: tuple[int, ...]) -> int | None:
     total = 0
     for pid in pids:
         status = Path(f"/proc/{pid}/status")
-        peak = re.search(r"VmHWM:\s*(\d+) kB", status.read_text()) if status.exists() else None
-        if not peak:
+        found = status.exists() and re.search(rf"{figure}:\s*(\d+) kB", status.read_text())
+        if not found:
             return None
-        total += int(peak[1]) * 1024
+        total += int(found[1]) * 1024
     return total

@@ -92,6 +92,21 @@ fn idle_sessions_prepared_statements_and_unread_results_expire() {
 }
 
 #[test]
+fn closing_a_prepared_statement_ends_a_result_that_nobody_came_for() {
+    let server = Server::start(LINN, 0);
+    let client = server.connect();
+    let (read, abandoned) = (client.prepare(ENDLESS).unwrap(), client.prepare(ENDLESS).unwrap());
+    let mut rows = client.fetch(&client.flight_info(&read.query()).unwrap()).unwrap();
+    client.flight_info(&abandoned.query()).unwrap();
+    for prepared in [read, abandoned] {
+        close(&client, &prepared.result.prepared_statement_handle).unwrap();
+    }
+    let states = format!("SELECT state FROM system.queries WHERE sql = '{ENDLESS}' ORDER BY query_id");
+    wait_until("the second is cancelled", || client.rows(&states) == ["running", "cancelled"]);
+    rows.next().unwrap().unwrap();
+}
+
+#[test]
 fn tickets_handles_and_sessions_serve_only_their_own_user() {
     let server = Server::start_with_config(LINN, 0, &config());
     let (ann, bob) = (server.connect_as("ann"), server.connect_as("bob"));
@@ -155,4 +170,34 @@ fn a_session_outlasts_its_token_which_then_opens_no_other() {
     wait_until("the token expires", || handshake().is_err());
     assert_eq!(refusal(handshake()), UNKNOWN_CALLER);
     assert_eq!(ann.number("SELECT 1"), 1);
+}
+
+#[test]
+fn a_prepared_statement_finds_its_tables_in_the_session_that_runs_it() {
+    let server = Server::start(LINN, 0);
+    let (maker, other) = (server.connect(), server.connect());
+    maker.update("CREATE TABLE t AS SELECT 1 AS n; CREATE TEMPORARY TABLE t AS SELECT 2 AS n").unwrap();
+    let query = maker.prepare("SELECT n FROM t").unwrap().query();
+    assert_eq!([fetched(&other, &query), fetched(&maker, &query)], [["1"], ["2"]]);
+}
+
+#[test]
+fn two_hundred_connections_at_once_keep_their_own_settings() {
+    let server = Server::start(LINN, 0);
+    let all_are_set = std::sync::Barrier::new(200);
+    std::thread::scope(|threads| {
+        for number in 0..200 {
+            let (server, all_are_set) = (&server, &all_are_set);
+            threads.spawn(move || {
+                let (client, zone) = (server.connect(), format!("+{:02}:{:02}", number / 60, number % 60));
+                let set = client.try_run(&format!("SET TIME ZONE '{zone}'"));
+                all_are_set.wait();
+                set.unwrap();
+                assert_eq!(
+                    client.number("SELECT extract(epoch FROM TIMESTAMPTZ '1970-01-01')::bigint"),
+                    -60 * number
+                );
+            });
+        }
+    });
 }

@@ -214,6 +214,21 @@ fn the_listed_types_can_be_used_and_keys_have_their_standard_columns() {
 }
 
 #[test]
+fn identifier_fields_that_another_engine_set_are_the_primary_key() {
+    let server = Server::start(LINN, 0);
+    server.connect().run("CREATE TABLE t (shop int NOT NULL, note string, id bigint NOT NULL)");
+    let file = server.warehouse_files(".metadata.json").pop().unwrap();
+    let folder = server.stop();
+    let mut metadata: serde_json::Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
+    metadata["schemas"][0]["identifier-field-ids"] = serde_json::json!([1, 3]);
+    std::fs::write(file, metadata.to_string()).unwrap();
+
+    let server = Server::start_in(folder, LINN, 0, &[]);
+    let keys = fetched(&server.connect(), &CommandGetPrimaryKeys { table: "t".into(), ..Default::default() });
+    assert_eq!(keys, ["lake default t shop 1 NULL", "lake default t id 2 NULL"]);
+}
+
+#[test]
 fn polling_follows_a_statement_to_its_rows_its_commit_or_its_cancellation() {
     let server = Server::start(LINN, 0);
     let client = server.connect();

@@ -279,7 +279,7 @@ impl Client {
 
 /// The schema and the batches, as a client sends them.
 pub fn messages(batches: &[RecordBatch]) -> Vec<FlightData> {
-    let encode = |first: &RecordBatch| batches_to_flight_data(&first.schema(), batches.to_vec());
+    let encode = |first: &RecordBatch| batches_to_flight_data(&first.schema(), batches);
     batches.first().map(encode).transpose().expect("the batches can be encoded").unwrap_or_default()
 }
 

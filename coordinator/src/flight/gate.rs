@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use arrow_flight::flight_service_server::{FlightServiceServer, SERVICE_NAME};
+use arrow_flight::flight_service_server::FlightServiceServer;
 use futures::future::BoxFuture;
 use tonic::body::Body;
 use tonic::metadata::MetadataMap;
@@ -18,7 +18,7 @@ use super::{MAX_MESSAGE_BYTES, status};
 pub struct Gate(pub(super) Arc<Service>);
 
 impl NamedService for Gate {
-    const NAME: &'static str = SERVICE_NAME;
+    const NAME: &'static str = FlightServiceServer::<Service>::NAME;
 }
 
 impl tower::Service<http::Request<Body>> for Gate {

@@ -32,6 +32,8 @@ pub struct Handle {
     session: Uuid,
     prepared: Prepared,
     parameters: Mutex<Option<Parameters>>,
+    /// The result of its latest run.
+    pub result: Mutex<Option<Uuid>>,
 }
 
 impl PreparedStatements {
@@ -47,7 +49,8 @@ impl PreparedStatements {
             parameter_schema: encode::schema_bytes(&columns::of_parameters(&prepared.parameters))?,
         };
         let id = Uuid::new_v4();
-        self.keep(seat, Arc::new(Handle { id, session: seat.id, prepared, parameters: Mutex::default() }));
+        let (parameters, result_id) = Default::default();
+        self.keep(seat, Arc::new(Handle { id, session: seat.id, prepared, parameters, result: result_id }));
         Ok(ActionCreatePreparedStatementResult {
             prepared_statement_handle: id.as_bytes().to_vec().into(),
             ..result
@@ -68,12 +71,11 @@ impl PreparedStatements {
         self.keep(seat, handle);
     }
 
-    /// Closing one that is not there does nothing.
-    pub fn close(&self, seat: &Seat, handle: &[u8]) -> Result<()> {
-        if let Some((id, _)) = self.0.find(handle, &seat.user, WHAT)? {
-            self.0.remove(id);
-        }
-        Ok(())
+    /// Returns the result of its latest run. Closing one that is not there does nothing.
+    pub fn close(&self, seat: &Seat, handle: &[u8]) -> Result<Option<Uuid>> {
+        let Some((id, handle)) = self.0.find(handle, &seat.user, WHAT)? else { return Ok(None) };
+        self.0.remove(id);
+        Ok(*handle.result.lock())
     }
 
     pub fn close_all(&self, seat: &Seat) {

@@ -15,6 +15,7 @@ use uuid::Uuid;
 
 use crate::security::Principal;
 
+#[derive(Clone, Copy)]
 pub struct Limits {
     pub idle_time: Duration,
     /// For the weights of one user's entries together.
@@ -36,6 +37,7 @@ struct Entry<T> {
     user: String,
     weight: usize,
     last_used: Instant,
+    idle_time: Duration,
 }
 
 impl<T> Entry<T> {
@@ -78,14 +80,16 @@ impl<T: Send + Sync + 'static> Registry<T> {
 
     /// Replaces any entry with this id. Whoever knows an id can name the entry, so it must be a random one.
     pub fn insert(&self, id: Uuid, user: &Principal, weight: usize, value: Arc<T>) {
-        let (user, budget) = (user.name(), self.limits.budget);
+        let (user, Limits { idle_time, budget }) = (user.name(), self.limits);
         let mut entries = self.entries.lock();
         let replaced = entries.remove(&id);
         // Making some room to spare keeps the next insertions from searching again.
         let is_full = entries.weight(user) + weight > budget;
         let shed = is_full.then(|| entries.shed(user, (budget - budget / 10).saturating_sub(weight)));
         *entries.weights.entry(user.to_owned()).or_default() += weight;
-        entries.by_id.insert(id, Entry { value, user: user.to_owned(), weight, last_used: Instant::now() });
+        entries
+            .by_id
+            .insert(id, Entry { value, user: user.to_owned(), weight, last_used: Instant::now(), idle_time });
         // Values tidy up when they are dropped, which must not happen under the lock.
         drop(entries);
         drop((replaced, shed));
@@ -106,6 +110,13 @@ impl<T: Send + Sync + 'static> Registry<T> {
             return Err(Error::denied(format!("the {what} belongs to another user")));
         }
         Ok(self.get(id).map(|value| (id, value)))
+    }
+
+    /// Lets an entry be idle for at most this long, from now on.
+    pub fn hasten(&self, id: Uuid, idle_time: Duration) {
+        if let Some(entry) = self.entries.lock().by_id.get_mut(&id) {
+            (entry.last_used, entry.idle_time) = (Instant::now(), entry.idle_time.min(idle_time));
+        }
     }
 
     pub fn remove(&self, id: Uuid) {
@@ -131,7 +142,7 @@ impl<T: Send + Sync + 'static> Registry<T> {
             if entry.is_in_use() {
                 entry.last_used = now;
             }
-            now.saturating_duration_since(entry.last_used) > self.limits.idle_time
+            now.saturating_duration_since(entry.last_used) > entry.idle_time
         });
     }
 

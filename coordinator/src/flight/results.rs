@@ -28,6 +28,8 @@ use crate::{Outcome, Rows};
 
 /// How long a result waits for its first fetch, or a statement for its next poll.
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5 * 60);
+/// The same once its prepared statement is closed, after which ADBC's partitions may still be read.
+const ABANDONED_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a poll waits for the statement before it answers with the progress alone.
 const POLL_WAIT: Duration = Duration::from_millis(200);
 const RESULTS_PER_USER: usize = 2000;
@@ -101,9 +103,9 @@ impl Results {
     }
 
     /// Returns when a write has committed, or a query has been planned.
-    pub async fn run(&self, seat: &Arc<Seat>, submitted: Submitted) -> Result<FlightInfo> {
+    pub async fn run(&self, seat: &Arc<Seat>, id: Uuid, submitted: Submitted) -> Result<FlightInfo> {
         let outcome = submitted.outcome.await?;
-        let (id, has_rows) = (Uuid::new_v4(), matches!(outcome, Outcome::Rows(_)));
+        let has_rows = matches!(outcome, Outcome::Rows(_));
         let execution = execution(seat, submitted.control);
         execution.settle(Ok(outcome));
         let info = execution.info(id)?;
@@ -117,8 +119,8 @@ impl Results {
     ///
     /// A query counts as complete with its first rows: the rest come no faster than they are read, and a client may
     /// wait for completion before it reads.
-    pub fn start(&self, seat: &Arc<Seat>, submitted: Submitted) -> Bytes {
-        let (id, execution) = (Uuid::new_v4(), execution(seat, submitted.control));
+    pub fn start(&self, seat: &Arc<Seat>, id: Uuid, submitted: Submitted) -> Bytes {
+        let execution = execution(seat, submitted.control);
         let weak = Arc::downgrade(&execution);
         self.registry.insert(id, &seat.user, 1, execution);
         tokio::spawn(async move {
@@ -198,6 +200,11 @@ impl Results {
         })
     }
 
+    /// A driver that is cancelled or closed just before it would fetch says nothing else.
+    pub fn abandon(&self, id: Uuid) {
+        self.registry.hasten(id, ABANDONED_TIMEOUT);
+    }
+
     pub fn close_all(&self, seat: &Arc<Seat>) {
         self.registry.remove_if(|execution| execution.seat.as_ptr() == Arc::as_ptr(seat));
     }
@@ -238,8 +245,8 @@ async fn send(
     };
     send(encode::schema_message(schema)).await?;
     while let Some(batch) = rows.try_next().await? {
-        for message in encode::messages(&batch, schema)? {
-            send(message).await?;
+        for message in encode::messages(batch, Arc::clone(schema)) {
+            send(message?).await?;
         }
     }
     Ok(())

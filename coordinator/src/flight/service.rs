@@ -1,5 +1,6 @@
 //! What each Flight SQL command and action does, once its caller is known.
 
+use std::iter::once;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,12 +17,15 @@ use arrow_flight::{
 use futures::{StreamExt, TryStreamExt, future, stream};
 use linn_common::Result;
 use prost::Message;
+use uuid::Uuid;
 
 use super::prepared::{self, PreparedStatements};
 use super::results::Results;
 use super::sessions::{Seat, Sessions};
 use super::upload::Upload;
-use super::{Answers, command, decode, encode, listings, options, refuse_transaction, unpack, unsupported};
+use super::{
+    Answers, command, decode, encode, listings, options, refuse_transaction, status, unpack, unsupported,
+};
 use crate::session::Submitted;
 use crate::{Coordinator, Outcome, Session};
 
@@ -51,17 +55,19 @@ impl Service {
 
     pub async fn flight_info(&self, seat: &Arc<Seat>, descriptor: &FlightDescriptor) -> Result<FlightInfo> {
         let command = command(&descriptor.cmd)?;
-        match self.submit(seat, &command)? {
-            Some(submitted) => self.results.run(seat, submitted).await,
+        let id = Uuid::new_v4();
+        match self.submit(seat, &command, id)? {
+            Some(submitted) => self.results.run(seat, id, submitted).await,
             None => listing_info(command, descriptor),
         }
     }
 
     pub async fn poll(&self, seat: &Arc<Seat>, descriptor: &FlightDescriptor) -> Result<PollInfo> {
+        let id = Uuid::new_v4();
         let handle = match command(&descriptor.cmd)? {
             Command::TicketStatementQuery(started) => started.statement_handle,
-            command => match self.submit(seat, &command)? {
-                Some(submitted) => self.results.start(seat, submitted),
+            command => match self.submit(seat, &command, id)? {
+                Some(submitted) => self.results.start(seat, id, submitted),
                 None => {
                     return Ok(PollInfo::new()
                         .with_info(listing_info(command, descriptor)?)
@@ -73,11 +79,13 @@ impl Service {
     }
 
     /// `None` if the command is not one that runs a statement.
-    fn submit(&self, seat: &Seat, command: &Command) -> Result<Option<Submitted>> {
+    fn submit(&self, seat: &Seat, command: &Command, result: Uuid) -> Result<Option<Submitted>> {
         Ok(match command {
             Command::CommandStatementQuery(query) => Some(seat.session.submit(&query.query)),
             Command::CommandPreparedStatementQuery(query) => {
-                Some(self.prepared.find(seat, &query.prepared_statement_handle)?.submit(seat)?)
+                let handle = self.prepared.find(seat, &query.prepared_statement_handle)?;
+                *handle.result.lock() = Some(result);
+                Some(handle.submit(seat)?)
             }
             _ => None,
         })
@@ -100,9 +108,10 @@ impl Service {
             Command::TicketStatementQuery(ticket) => self.results.fetch(seat, &ticket.statement_handle),
             listing => {
                 let rows = listings::rows(&seat.session.planner(), listing, self.timeout).await?;
-                let (schema, messages) =
-                    (encode::schema_message(&rows.schema()), encode::messages(&rows, &rows.schema())?);
-                Ok(stream::iter([schema].into_iter().chain(messages)).map(Ok).boxed())
+                let schema = rows.schema();
+                let messages =
+                    once(Ok(encode::schema_message(&schema))).chain(encode::messages(rows, schema));
+                Ok(stream::iter(messages).map_err(status::of).boxed())
             }
         }
     }
@@ -149,7 +158,10 @@ impl Service {
             }
             "ClosePreparedStatement" => {
                 let request: ActionClosePreparedStatementRequest = unpack(&action.body)?;
-                return self.prepared.close(seat, &request.prepared_statement_handle).map(|()| None);
+                if let Some(result) = self.prepared.close(seat, &request.prepared_statement_handle)? {
+                    self.results.abandon(result);
+                }
+                return Ok(None);
             }
             "CancelFlightInfo" => {
                 let request: CancelFlightInfoRequest = decode(&action.body)?;

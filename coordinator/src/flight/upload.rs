@@ -62,11 +62,14 @@ impl Upload {
         let (mut batches, mut memory) = (Vec::new(), Vec::new());
         while let Some(batch) = self.next().await? {
             let bytes = batch.columns().iter().map(|column| {
-                let stored = column.to_data().get_slice_memory_size().unwrap_or(column.get_array_memory_size());
+                let stored =
+                    column.to_data().get_slice_memory_size().unwrap_or(column.get_array_memory_size());
                 stored + column.len() * BYTES_PER_VALUE
             });
             memory.push(session.engine.cluster.try_charge(bytes.sum()).ok_or_else(|| {
-                Error::resources("the parameters do not fit in memory; send fewer rows at a time, or use bulk ingest")
+                Error::resources(
+                    "the parameters do not fit in memory; send fewer rows at a time, or use bulk ingest",
+                )
             })?);
             batches.push(batch);
         }
@@ -86,16 +89,18 @@ impl Upload {
         // The write runs in a task of its own, and only an explicit `None` tells it that it has all the rows.
         let (sender, receiver) = mpsc::channel::<Result<Option<RecordBatch>>>(1);
         let batches = stream::try_unfold(receiver, |mut receiver| async move {
-            let next = receiver.recv().await.unwrap_or_else(|| Err(Error::cancelled("the upload was cancelled")));
+            let next =
+                receiver.recv().await.unwrap_or_else(|| Err(Error::cancelled("the upload was cancelled")));
             Ok(next?.map(|batch| (batch, receiver)))
         });
-        let ingest = Ingest { name, temporary, create_if_missing, if_exists, schema, batches: batches.boxed() };
+        let ingest =
+            Ingest { name, temporary, create_if_missing, if_exists, schema, batches: batches.boxed() };
         let feeding = async {
             while let Some(rows) = batch {
                 _ = sender.send(Ok(Some(rows))).await;
                 batch = match self.next().await {
                     Ok(next) => next,
-                    Err(error) => return _ = sender.send(Err(error)).await,
+                    Err(error) => return drop(sender.send(Err(error)).await),
                 };
             }
             _ = sender.send(Ok(None)).await;
@@ -128,7 +133,8 @@ impl Upload {
             let pause = humantime::format_duration(self.timeout);
             Error::cancelled(format!("the upload was cancelled: the client sent nothing for {pause}"))
         })?;
-        let message = message.map_err(|status| Error::invalid(format!("the upload failed: {}", status.message())))?;
+        let message =
+            message.map_err(|status| Error::invalid(format!("the upload failed: {}", status.message())))?;
         if message.is_none() {
             // tonic reports a cancelled upload as a finished one. Yielding lets hyper see the reset and drop this call.
             tokio::task::yield_now().await;
@@ -140,7 +146,8 @@ impl Upload {
         if data.data_header.is_empty() {
             return Ok(None);
         }
-        let message = ipc::root_as_message(&data.data_header).map_err(|_| malformed("its Arrow header is corrupt"))?;
+        let message =
+            ipc::root_as_message(&data.data_header).map_err(|_| malformed("its Arrow header is corrupt"))?;
         let (body, version) = (Buffer::from(data.data_body.clone()), message.version());
         let Some(schema) = &self.schema else {
             if message.header_type() != MessageHeader::Schema {
@@ -151,12 +158,21 @@ impl Upload {
         };
         if let Some(rows) = message.header_as_record_batch() {
             check_sizes(&rows, &body)?;
-            let batch = ipc::reader::read_record_batch(&body, rows, Arc::clone(schema), &self.dictionaries, None, &version);
+            let batch = ipc::reader::read_record_batch(
+                &body,
+                rows,
+                Arc::clone(schema),
+                &self.dictionaries,
+                None,
+                &version,
+            );
             return batch.map(Some).map_err(malformed);
         }
-        let dictionary = message.header_as_dictionary_batch().ok_or_else(|| malformed("it has a second schema"))?;
+        let dictionary =
+            message.header_as_dictionary_batch().ok_or_else(|| malformed("it has a second schema"))?;
         check_sizes(&dictionary.data().ok_or_else(|| malformed("a dictionary has no values"))?, &body)?;
-        ipc::reader::read_dictionary(&body, dictionary, schema, &mut self.dictionaries, &version).map_err(malformed)?;
+        ipc::reader::read_dictionary(&body, dictionary, schema, &mut self.dictionaries, &version)
+            .map_err(malformed)?;
         Ok(None)
     }
 }
@@ -165,7 +181,9 @@ impl Upload {
 fn check_sizes(rows: &ipc::RecordBatch, body: &[u8]) -> Result<()> {
     let lengths = rows.nodes().into_iter().flatten().map(|node| node.length());
     if !lengths.chain([rows.length()]).all(|length| (0..=MAX_MESSAGE_ROWS).contains(&length)) {
-        return Err(Error::too_complex(format!("a batch can have at most {MAX_MESSAGE_ROWS} values in a column")));
+        return Err(Error::too_complex(format!(
+            "a batch can have at most {MAX_MESSAGE_ROWS} values in a column"
+        )));
     }
     let mut unpacked = 0_usize;
     for buffer in rows.buffers().into_iter().flatten() {
@@ -173,7 +191,8 @@ fn check_sizes(rows: &ipc::RecordBatch, body: &[u8]) -> Result<()> {
         let bytes = range.and_then(|(offset, length)| body.get(offset..)?.get(..length));
         let bytes = bytes.ok_or_else(|| malformed("its Arrow data is shorter than its header says"))?;
         let claimed = rows.compression().and(bytes.first_chunk()).map(|prefix| i64::from_le_bytes(*prefix));
-        unpacked = unpacked.saturating_add(claimed.and_then(|size| size.try_into().ok()).unwrap_or(bytes.len()));
+        unpacked =
+            unpacked.saturating_add(claimed.and_then(|size| size.try_into().ok()).unwrap_or(bytes.len()));
     }
     if unpacked > MAX_MESSAGE_BYTES {
         return Err(Error::too_complex(format!("a batch can have at most {} MiB", MAX_MESSAGE_BYTES >> 20)));
@@ -190,20 +209,25 @@ fn mode(command: &CommandStatementIngest) -> Result<(bool, IfTableExists)> {
     let create_if_missing = match options.if_not_exist() {
         TableNotExistOption::Create => true,
         TableNotExistOption::Fail => false,
-        TableNotExistOption::Unspecified => return Err(malformed("it does not say what to do without the table")),
+        TableNotExistOption::Unspecified => {
+            return Err(malformed("it does not say what to do without the table"));
+        }
     };
     let if_exists = match options.if_exists() {
         TableExistsOption::Fail => IfTableExists::Fail,
         TableExistsOption::Append => IfTableExists::Append,
         TableExistsOption::Replace => IfTableExists::Replace,
-        TableExistsOption::Unspecified => return Err(malformed("it does not say what to do if the table exists")),
+        TableExistsOption::Unspecified => {
+            return Err(malformed("it does not say what to do if the table exists"));
+        }
     };
     Ok((create_if_missing, if_exists))
 }
 
 /// The parts are names, not SQL, so they are taken as they are spelt.
 fn target(session: &Session, command: &CommandStatementIngest) -> Name {
-    let [catalog, namespace] = [&command.catalog, &command.schema].map(|part| part.clone().filter(|p| !p.is_empty()));
+    let [catalog, namespace] =
+        [&command.catalog, &command.schema].map(|part| part.clone().filter(|p| !p.is_empty()));
     let namespace = namespace.or_else(|| catalog.is_some().then(|| session.scope.lock().namespace.clone()));
     let parts = catalog.into_iter().chain(namespace).chain([command.table.clone()]);
     Name(parts.map(|text| Identifier { text, quoted: true }).collect())

@@ -133,7 +133,7 @@ fn deletion<'a>(call: &Invocation, crew: &'a Executors<'a>) -> Deletion<'a> {
     let (paths, principal) = (call.planner.engine.paths.clone(), call.planner.scope.principal.clone());
     Deletion {
         crew,
-        outside: Arc::new(move |location: &str| paths.for_writing(&principal, location).map(drop)),
+        outside: Arc::new(move |location: &str| paths.for_writing(&principal, location)),
         is_dry_run: call.arguments.is_true(DRY_RUN.0),
     }
 }

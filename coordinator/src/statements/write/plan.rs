@@ -71,7 +71,8 @@ pub(super) fn filled_by(
         }
         named.push(position);
         if let Some(value) = value {
-            let value = value_of(value, position).map_err(|error| error.context(format!("PARTITION ({column})")))?;
+            let value =
+                value_of(value, position).map_err(|error| error.context(format!("PARTITION ({column})")))?;
             target.fixed.push((position, value));
         }
     }
@@ -96,19 +97,26 @@ fn insert(planner: &Planner, insert: &Insert, batch: Option<Supplied>) -> Result
                 let column = Expr::Column(Column::new_unqualified(field(*position).name()));
                 if value.is_null() { column.is_null() } else { column.eq(lit(value.clone())) }
             };
-            wait(warehouse.begin_overwrite(&table, Overwrite::Matching(target.fixed.iter().map(matches).collect())))?
+            wait(
+                warehouse
+                    .begin_overwrite(&table, Overwrite::Matching(target.fixed.iter().map(matches).collect())),
+            )?
         }
     };
     for (column, _) in &insert.partition {
         let position = target.position_of(column)?;
         if write.partitioning().iter().all(|field| field.column != position) {
-            return Err(Error::invalid(format!("the table {} is not partitioned by `{}`", target.name, column.text)));
+            return Err(Error::invalid(format!(
+                "the table {} is not partitioned by `{}`",
+                target.name, column.text
+            )));
         }
     }
     let in_file = match (insert.kind, &insert.columns[..]) {
         (InsertKind::Copy, []) => Some(Arc::clone(table.schema())),
         (InsertKind::Copy, listed) => {
-            let positions = listed.iter().map(|column| target.position_of(column)).collect::<Result<Vec<_>>>()?;
+            let positions =
+                listed.iter().map(|column| target.position_of(column)).collect::<Result<Vec<_>>>()?;
             Some(Arc::new(table.schema().project(&positions)?))
         }
         (InsertKind::Into | InsertKind::Overwrite, _) => None,
@@ -162,9 +170,14 @@ fn change(
     Ok(Writing::Table(planner.optimize(prepared, Some(&resolved), batch)?, write))
 }
 
-fn export(planner: &Planner, query: &ParsedQuery, path: &str, options: &[(String, String)]) -> Result<Writing> {
+fn export(
+    planner: &Planner,
+    query: &ParsedQuery,
+    path: &str,
+    options: &[(String, String)],
+) -> Result<Writing> {
     let engine = &planner.engine;
-    engine.paths.for_writing(&planner.scope.principal, path)?;
+    engine.paths.for_exporting(&planner.scope.principal, path)?;
     let resolved = planner.resolve(query);
     let mut bound = planner.bind(query, &resolved, None)?;
     let schema = Arc::new(bound.output_schema());
