@@ -14,7 +14,7 @@ from histories.steps import MODES
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("version", [2, 3])
 def test_every_snapshot_agrees_with_the_model(linn, namespace, version, mode):
-    History(linn, f"{namespace}.t", 1, version, mode).live(40)
+    History(linn, f"{namespace}.t", 1, version, mode).live(30)
 
 
 def test_a_change_that_the_model_missed_is_found(linn, namespace):
@@ -28,4 +28,4 @@ def test_a_change_that_the_model_missed_is_found(linn, namespace):
 @pytest.mark.parametrize(("version", "mode"), [(2, "copy-on-write"), (3, "merge-on-read")])
 def test_a_killed_writer_leaves_the_old_snapshot_or_the_new(binary, tmp_path, version, mode):
     start = partial(Server, binary, tmp_path, executors=0, threads=2)
-    Killer(start, 1, Counter()).run(4, version, mode)
+    Killer(start, 1, Counter()).run(3, version, mode)

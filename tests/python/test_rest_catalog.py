@@ -17,6 +17,8 @@ from harness.answers import rows_of
 from harness.polaris import CLIENT_SECRET, PAGE_SIZE, Polaris, is_commit
 from harness.s3 import S3Proxy
 from harness.server import Server
+from histories.replay import History
+from histories.steps import FUTURE, Cleanup
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +58,21 @@ def test_the_cases_about_tables(linn, namespace, mode):
     run_case(linn, "tables.slt", mode, namespace)
 
 
+def test_a_random_history_agrees_with_the_model_and_is_cleaned_up(linn, namespace, catalog, bucket):
+    history = History(linn, f"{namespace}.t", 2, 2, "merge-on-read")
+    history.live(20)
+    folder = catalog.load_table((namespace, "t")).location().split("/", 3)[3]
+    bucket.call("PUT", f"{folder}/data/stray.parquet", body=b"left behind")
+    for procedure in ("expire_snapshots", "remove_orphan_files"):
+        sql = f"CALL system.{procedure}('{namespace}.t', {FUTURE})"
+        history.take(Cleanup(sql, history.model.retained(1)))
+    table = catalog.load_table((namespace, "t"))
+    manifests = [one for snapshot in table.snapshots() for one in snapshot.manifests(table.io)]
+    entries = [entry for one in manifests for entry in one.fetch_manifest_entry(table.io)]
+    used = {entry.data_file.file_path.split("/", 3)[3] for entry in entries}
+    assert set(bucket.objects(f"{folder}/data/")) == used
+
+
 def test_listings_follow_every_page(linn, namespace, catalog):
     names = [f"N{at}" for at in range(2 * PAGE_SIZE + 1)]
     for name in names:
@@ -73,7 +90,7 @@ def test_views_nested_namespaces_and_odd_names(linn, namespace, catalog):
     linn.run(f"CREATE TABLE `{namespace}.inner`.`{odd}` AS SELECT 1 AS n")
     assert catalog.list_tables((namespace, "inner")) == [(namespace, "inner", odd)]
     linn.run(f"ALTER TABLE `{namespace}.inner`.`{odd}` RENAME TO {namespace}.t")
-    for factor in (2, 3):
+    for factor in (2, 3, 2, 2, 0.5):
         linn.run(f"CREATE OR REPLACE VIEW v AS SELECT n * {factor} AS n FROM t")
         assert numbers(linn, "v") == [factor]
     assert catalog.list_views(namespace) == [(namespace, "v")]
@@ -86,32 +103,47 @@ def test_views_nested_namespaces_and_odd_names(linn, namespace, catalog):
     assert (namespace,) not in catalog.list_namespaces()
 
 
-def test_a_token_is_renewed_when_it_is_refused_and_before_it_expires(linn, polaris, monkeypatch):
-    monkeypatch.setattr(polaris, "token_seconds", 2)
-    polaris.revoke()
-    linn.run("CREATE TABLE t AS SELECT 1 AS n")
-    old = set(polaris.tokens)
-    time.sleep(max(0, max(polaris.tokens.values()) - time.time()))
-    monkeypatch.undo()
-    polaris.requests.clear()
-    linn.run("INSERT INTO t VALUES (2)")
-    used = {r.headers.get("authorization", "").removeprefix("Bearer ") for r in polaris.requests}
-    assert used & set(polaris.tokens)
-    assert not used & old
-    assert numbers(linn) == [1, 2]
+def test_a_table_returns_to_an_earlier_schema_spec_and_order(linn, namespace, catalog):
+    for sql in (
+        "CREATE TABLE t (n bigint) PARTITIONED BY (bucket(2, n))",
+        "ALTER TABLE t ADD PARTITION FIELD truncate(10, n)",
+        "ALTER TABLE t WRITE ORDERED BY n",
+        "INSERT INTO t VALUES (1), (20)",
+        "ALTER TABLE t DROP PARTITION FIELD truncate(10, n)",
+        "ALTER TABLE t WRITE UNORDERED",
+        "ALTER TABLE t RENAME COLUMN n TO m",
+        "ALTER TABLE t RENAME COLUMN m TO n",
+        "ALTER TABLE t REPLACE PARTITION FIELD bucket(2, n) WITH bucket(3, n)",
+        "CREATE OR REPLACE TABLE t PARTITIONED BY (bucket(2, n)) AS SELECT n + 1 AS n FROM t",
+    ):
+        linn.run(sql)
+    table = catalog.load_table((namespace, "t"))
+    assert (table.schema().schema_id, table.spec().spec_id, table.sort_order().order_id) == (
+        0,
+        0,
+        0,
+    )
+    ids = {number: [f.field_id for f in spec.fields] for number, spec in table.specs().items()}
+    assert ids == {0: [1000], 1: [1000, 1001], 2: [1002]}
+    assert table.scan(row_filter="n = 21").to_arrow()["n"].to_pylist() == [21]
 
 
-def test_credentials_are_renewed_before_they_expire(linn, polaris, monkeypatch):
-    monkeypatch.setattr(polaris, "grant_seconds", 3)
-    before = set(polaris.store.grants)
-    linn.run("CREATE TABLE t AS SELECT 1 AS n")
-    linn.run("SELECT count(*) FROM t")
-    monkeypatch.undo()
-    short = {key: grant for key, grant in polaris.store.grants.items() if key not in before}
-    time.sleep(max(0, max(grant.expires for grant in short.values()) - time.time()))
+def test_tokens_and_credentials_are_renewed_before_they_expire(linn, polaris, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(polaris, "seconds", 1)
+        # So linn is refused, and takes a short token in place of the long one.
+        polaris.revoke()
+        linn.run("CREATE TABLE t AS SELECT 1 AS n")
+        assert numbers(linn) == [1]
+    short = {f"Bearer {token}" for token, is_valid in polaris.tokens.items() if is_valid}
+    time.sleep(1)
+    polaris.store.revoke()
     polaris.store.refusals.clear()
+    polaris.requests.clear()
     linn.run("INSERT INTO t SELECT n + 1 FROM t")
     assert (numbers(linn), polaris.store.refusals) == ([1, 2], [])
+    used = {request.headers.get("authorization") for request in polaris.requests}
+    assert (len(short) > 0, short & used) == (True, set())
 
 
 def test_credentials_that_end_in_the_middle_of_a_write_are_renewed(linn, polaris):

@@ -57,9 +57,10 @@ class Steps:
         )
 
     def any(self) -> Step:
-        kinds: list[Callable[[], Step | None]] = [self.write] * 10 + [self.rewrite] * 2
-        kinds += [self.evolve] * 3 + [self.lay_out] * 2 + [self.refer] * 2 + [self.clean_up]
-        return self.draw.choice(kinds)() or self.any()
+        kinds: list[Callable[[], Step | None]]
+        kinds = [self.write, self.rewrite, self.evolve, self.lay_out, self.refer, self.clean_up]
+        (kind,) = self.draw.choices(kinds, [10, 2, 3, 2, 3, 1])
+        return kind() or self.any()
 
     def write(self) -> Write:
         branch = self._branch()
