@@ -9,7 +9,11 @@ import uuid
 from collections import Counter
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from adbc_driver_flightsql import dbapi
+from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.table import StaticTable
 
 from harness.answers import rows_of
@@ -17,8 +21,8 @@ from harness.server import Server, quote
 
 FOLDER = Path(os.environ.get("LINN_TEST_TABLES", "nowhere"), "iceberg")
 TABLES = sorted(path.parent for path in FOLDER.glob("data/persistent/**/metadata"))
-# It reads no equality deletes, and no file that has an unmapped column or lacks a required one.
-BEYOND_PYICEBERG = {"equality_deletes", "name_mapping", "partition_timestamptz"}
+# Spark fails on their wrong file sizes, and PyIceberg on an unmapped or a missing column.
+BEYOND_BOTH = {"name_mapping", "partition_timestamptz"}
 
 pytestmark = pytest.mark.skipif(not TABLES, reason="LINN_TEST_TABLES names no folder of tables")
 
@@ -49,17 +53,42 @@ def test_every_snapshot_has_the_rows_that_a_peer_reads(reader, table, monkeypatc
     metadata = newest_metadata(table)
     peer = StaticTable.from_metadata(str(metadata))
     for snapshot in [None, *(snapshot.snapshot_id for snapshot in peer.snapshots())]:
-        if BEYOND_PYICEBERG.intersection(table.parts):
-            expected = by_spark(request.getfixturevalue("spark_session"), metadata, snapshot)
-        else:
-            expected = rows_of(peer.scan(snapshot_id=snapshot).to_arrow())
         source = f"iceberg_scan({quote(metadata)})"
         source += f" VERSION AS OF {snapshot}" if snapshot else ""
+        manifests = Path(
+            peer.snapshot_by_id(snapshot or peer.metadata.current_snapshot_id).manifest_list
+        )
+        if not manifests.exists():
+            with pytest.raises(dbapi.Error, match=f"{manifests.name}`: no such file"):
+                reader.run(f"SELECT * FROM {source}")
+            continue
+        if "equality_deletes" in table.parts:
+            expected = by_spark(request.getfixturevalue("spark_session"), metadata, snapshot)
+        elif BEYOND_BOTH.intersection(table.parts):
+            expected = list(by_files(peer, snapshot))
+        else:
+            expected = rows_of(peer.scan(snapshot_id=snapshot).to_arrow())
         assert counted(rows_of(reader.run(f"SELECT * FROM {source}"))) == counted(expected)
         assert rows_of(reader.run(f"SELECT count(*) FROM {source}")) == [(len(expected),)]
 
 
+def by_files(table, snapshot):
+    """The specification's rules of column projection, on the files that PyIceberg plans."""
+    scan, mapping = table.scan(snapshot_id=snapshot), table.name_mapping()
+    for task in scan.plan_files():
+        stored = pq.ParquetFile(task.file.file_path).read()
+        ids = {name: entry.field_id for entry in mapping or [] for name in entry.names}
+        ids |= {f.name: int(f.metadata[b"PARQUET:field_id"]) for f in stored.schema if f.metadata}
+        columns = {ids.get(name): stored[name] for name in stored.column_names}
+        for at, field in enumerate(table.specs()[task.file.spec_id].fields):
+            type_ = schema_to_pyarrow(table.schema().find_type(field.source_id))
+            columns[field.source_id] = pa.array([task.file.partition[at]] * len(stored), type_)
+        wanted = [columns.get(f.field_id, pa.nulls(len(stored))) for f in scan.projection().fields]
+        yield from zip(*(column.to_pylist() for column in wanted), strict=True)
+
+
 def by_spark(spark, metadata, snapshot):
+    """PyIceberg does not read equality deletes."""
     files = spark._jvm.org.apache.hadoop.fs.FileSystem.getLocal(spark._jsc.hadoopConfiguration())
     before = files.getWorkingDirectory()
     files.setWorkingDirectory(spark._jvm.org.apache.hadoop.fs.Path(str(FOLDER)))

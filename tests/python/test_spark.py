@@ -249,7 +249,11 @@ def test_a_version_1_table_through_its_upgrades(both):
         spark(f"ALTER TABLE {table} DROP PARTITION FIELD shop")
         spark(f"INSERT INTO {table} VALUES (4, 'a')")
     spark("ALTER TABLE t CREATE TAG old")
-    assert both.values("SELECT id FROM t VERSION AS OF 'old' WHERE shop = 'a'") == [(1,), (2,), (4,)]
+    assert both.values("SELECT id FROM t VERSION AS OF 'old' WHERE shop = 'a'") == [
+        (1,),
+        (2,),
+        (4,),
+    ]
     spark(f"ALTER TABLE t SET {properties('deletion vectors')}")
     linn("DELETE FROM t WHERE id = 1")
     linn("INSERT INTO t VALUES (5, 'a')")
