@@ -23,11 +23,11 @@ class Polaris(Proxy):
     def __init__(self, upstream: str, store: S3Proxy, host: str = "127.0.0.1") -> None:
         super().__init__(upstream, host)
         self.store = store
-        self.token_seconds = 3600
-        self.grant_seconds = 3600.0
-        # When each expires.
-        self.tokens: dict[str, float] = {}
-        self.refused_tokens = 0
+        # How long new tokens and credentials are said to last. They really end at `revoke`, so that
+        # a slow machine cannot outlast one by accident.
+        self.seconds = 3600
+        # Whether each is still valid.
+        self.tokens: dict[str, bool] = {}
 
     def config(self, catalog: str = "lake") -> str:
         """The tables for linn's config file. They hold no key for S3."""
@@ -40,16 +40,14 @@ class Polaris(Proxy):
         )
 
     def revoke(self) -> None:
-        """Ends all tokens ahead of their time."""
-        self.tokens = dict.fromkeys(self.tokens, 0)
+        self.tokens = dict.fromkeys(self.tokens, False)
 
     def answer(self, request: Request) -> Answer:
         route = request.target.partition("?")[0].removeprefix("/api/catalog/v1/")
         if route == "oauth/tokens":
             return self._sign_in(dict(parse_qsl(request.body.decode())))
         token = request.headers.pop("authorization", "").removeprefix("Bearer ")
-        if time.time() > self.tokens.get(token, 0):
-            self.refused_tokens += 1
+        if not self.tokens.get(token):
             return _error(401, "NotAuthorizedException", f"the token {token} is not valid")
         if route == "config" and request.query.get("warehouse") != WAREHOUSE:
             return _error(404, "NotFoundException", "Unable to find warehouse")
@@ -74,14 +72,14 @@ class Polaris(Proxy):
         if form != expected | {"grant_type": "client_credentials"}:
             return Answer(401, b'{"error": "unauthorized_client"}')
         token = secrets.token_hex(24)
-        self.tokens[token] = time.time() + self.token_seconds
-        body = {"access_token": token, "token_type": "bearer", "expires_in": self.token_seconds}
+        self.tokens[token] = True
+        body = {"access_token": token, "token_type": "bearer", "expires_in": self.seconds}
         return Answer(200, json.dumps(body).encode())
 
     def _vend(self, request: Request, table: dict[str, Any]) -> None:
         if "vended-credentials" not in request.headers.get("x-iceberg-access-delegation", ""):
             return
-        grant = self.store.grant(table["metadata"]["location"], self.grant_seconds)
+        grant = self.store.grant(table["metadata"]["location"])
         table["config"] = {
             "s3.endpoint": self.store.url,
             "s3.path-style-access": "true",
@@ -91,7 +89,7 @@ class Polaris(Proxy):
             "s3.access-key-id": grant.keys.id,
             "s3.secret-access-key": grant.keys.secret,
             "s3.session-token": grant.keys.token,
-            "s3.session-token-expires-at-ms": str(int(grant.expires * 1000)),
+            "s3.session-token-expires-at-ms": str(int((time.time() + self.seconds) * 1000)),
         }
         table["storage-credentials"] = [{"prefix": grant.folder, "config": keys}]
 

@@ -113,7 +113,7 @@ class Grant:
     keys: Keys
     # The URL of the folder that it opens.
     folder: str
-    expires: float
+    is_valid: bool = True
 
 
 class S3Proxy(Proxy):
@@ -126,16 +126,16 @@ class S3Proxy(Proxy):
         # The codes with which temporary credentials were refused.
         self.refusals: list[str] = []
 
-    def grant(self, folder: str, seconds: float) -> Grant:
+    def grant(self, folder: str) -> Grant:
         """Temporary credentials, such as STS gives."""
         keys = Keys(f"ASIA{secrets.token_hex(8)}", secrets.token_hex(20), secrets.token_hex(32))
-        self.grants[keys.id] = Grant(keys, folder, time.time() + seconds)
+        self.grants[keys.id] = Grant(keys, folder)
         return self.grants[keys.id]
 
     def revoke(self) -> None:
-        """Ends all temporary credentials ahead of their time."""
+        """Makes all temporary credentials expire."""
         for grant in list(self.grants.values()):
-            grant.expires = 0
+            grant.is_valid = False
 
     def answer(self, request: Request) -> Answer:
         said = request.headers.get("authorization", "")
@@ -146,7 +146,7 @@ class S3Proxy(Proxy):
             return self._refusal(403, "SignatureDoesNotMatch")
         if request.headers.pop("x-amz-security-token", None) != grant.keys.token:
             return self._refusal(400, "InvalidToken")
-        if time.time() > grant.expires:
+        if not grant.is_valid:
             return self._refusal(400, "ExpiredToken")
         if not all(url.startswith(f"{grant.folder}/") for url in _subjects(request)):
             return self._refusal(403, "AccessDenied")

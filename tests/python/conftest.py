@@ -22,12 +22,18 @@ def binary(request):
 
 
 @pytest.fixture(scope="session")
-def server(binary, tmp_path_factory):
+def shared_server(binary, tmp_path_factory):
     """A coordinator with two executors. Its SQL can read any test's `tmp_path`."""
     folder = tmp_path_factory.mktemp("warehouse")
     allowed = [tmp_path_factory.getbasetemp()]
     with Server(binary, folder, executors=2, threads=2, allowed=allowed) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def server(shared_server):
+    """That of `linn` and `namespace`. A module may put its own in its place."""
+    return shared_server
 
 
 @pytest.fixture(scope="session")
@@ -71,11 +77,11 @@ def spark_folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def spark_session(server, spark_folder):
-    """The one Spark of all tests. Its default catalog is the warehouse of `server`."""
+def spark_session(shared_server, spark_folder):
+    """The one Spark of all tests. Its default catalog is the warehouse of `shared_server`."""
     (for_s3,) = services.installed("rest").glob("iceberg-aws-bundle-*.jar")
     settings = spark.SMALL_DATA | {"spark.driver.extraClassPath": str(for_s3)}
-    session = spark.start(server.warehouse, spark_folder, 1, settings)
+    session = spark.start(shared_server.warehouse, spark_folder, 1, settings)
     yield session
     session.stop()
 

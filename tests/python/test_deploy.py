@@ -85,7 +85,7 @@ def machines(network, binary, tmp_path):
 
 
 def use(machines, url, password, executors, table, ca=None):
-    """Signs in, joins a new table across the executors, and stops all."""
+    """Signs in, and joins a new table across the executors."""
 
     def sql(text):
         command = ["linn", "sql", f"--url={url}", "--user=admin", "--format=csv", "-c", text]
@@ -99,7 +99,6 @@ def use(machines, url, password, executors, table, ca=None):
     assert done.stdout.endswith(f"total\n{sum(range(1000))}\n"), done.stderr
     moved = "SELECT max(shuffled_bytes) > 0 AS moved FROM system.queries"
     assert sql(moved).stdout == "moved\ntrue\n"
-    assert set(machines.stop(signal.SIGTERM)) == {0}
 
 
 def test_the_image_serves_only_with_users_or_when_told_to(machines):
@@ -119,6 +118,7 @@ def test_the_compose_file(machines, stores, project):
     roles = ("coordinator", "executor")
     machines.start([one for role in roles for one in of_service(role, services[role], image()[0])])
     use(machines, "grpc://coordinator:32010", password, 3, "composed")
+    assert machines.stop(signal.SIGTERM) == [0] * 4
 
 
 def test_the_chart(machines, stores, project, tmp_path):
@@ -131,7 +131,9 @@ def test_the_chart(machines, stores, project, tmp_path):
     assert re.search("secretName must name|config needs", unfinished.stderr)
 
     given, folders = project[0]["coordinator"]["environment"], {}
-    write_certificates(tmp_path, ["linn"])
+    # The Service's name leads to the last coordinator here.
+    hosts = ["linn", "linn-coordinator-0"]
+    write_certificates(tmp_path, hosts)
     pem = {"tls.crt": "cert.pem", "tls.key": "key.pem", "ca.crt": "ca.pem"}
     for name, keys in {
         "linn": {
@@ -148,7 +150,9 @@ def test_the_chart(machines, stores, project, tmp_path):
             (folders[name] / key).write_text(text)
     machines.addresses |= stores.addresses
     machines.start([*of_chart(rendered, folders, tmp_path)])
-    use(machines, "grpc+tls://linn:32010", project[1], 2, "charted", tmp_path / "ca.pem")
+    for number, host in enumerate(hosts):
+        use(machines, f"grpc+tls://{host}:32010", project[1], 2, f"t{number}", tmp_path / "ca.pem")
+    assert machines.stop(signal.SIGTERM) == [0] * 4
 
 
 def test_the_units(machines, binary, tmp_path):
@@ -168,3 +172,4 @@ def test_the_units(machines, binary, tmp_path):
     roles = {"coordinator": "coordinator", "first": "executor", "second": "executor"}
     machines.start([of_unit(f"linn-{role}.service", n, etc, state) for n, role in roles.items()])
     use(machines, "grpc+tls://coordinator:32010", password, 2, "installed", etc / "ca.pem")
+    assert machines.stop(signal.SIGTERM) == [0] * 3

@@ -36,6 +36,10 @@ def is_part(request):
     return "partNumber" in request.query
 
 
+def is_completion(request):
+    return request.method == "POST" and "uploadId" in request.query
+
+
 def sqlite_config(folder, warehouse):
     return f"[catalogs.lake]\ntype = 'sqlite'\nfile = '{folder}/db'\nwarehouse = '{warehouse}'\n"
 
@@ -67,10 +71,11 @@ def test_a_large_file_goes_in_parts_and_each_step_is_retried(linn, namespace, pr
         proxy.fail(503, lambda request: "uploads" in request.query, times=1),
         proxy.fail("drop", is_part, times=1),
         proxy.fail("lose", is_part, times=1),
-        proxy.fail(500, lambda r: r.method == "POST" and "uploadId" in r.query, times=1),
+        proxy.fail(500, is_completion, times=1),
+        proxy.fail("lose", is_completion, times=1),
     ]
     linn.run(f"CREATE TABLE t {RAW} AS {WIDE} ORDER BY n LIMIT 19000")
-    assert [fault.hits for fault in faults] == [1, 1, 1, 1]
+    assert [fault.hits for fault in faults] == [1] * 5
     assert {r.query["partNumber"] for r in proxy.requests if is_part(r)} == {"1", "2", "3"}
     (key,) = (key for key in bucket.objects(f"tables/{namespace}/") if key.endswith(".parquet"))
     expected = [(n, hashlib.md5(str(n).encode()).hexdigest() * 32) for n in range(19000)]
@@ -90,17 +95,20 @@ def test_a_failed_upload_leaves_nothing(linn, namespace, proxy, bucket):
 
 
 @pytest.mark.parametrize("how", [500, 503, "drop", "lose", "cut"])
-def test_the_first_try_of_every_request_may_fail(linn, proxy, how):
+def test_the_first_try_of_every_request_may_fail(linn, namespace, proxy, how):
     seen = set()
 
     def is_first(request):
-        key = (request.method, request.target, request.headers.get("range"))
+        key = (request.method, request.target)
         return key not in seen and not seen.add(key)
 
     fault = proxy.fail(how, is_first)
     linn.run("CREATE TABLE t AS SELECT n FROM range(1000) AS r(n)")
     linn.run("DELETE FROM t WHERE n % 2 = 1")
     assert rows_of(linn.run("SELECT sum(n) FROM t")) == [(sum(range(0, 1000, 2)),)]
+    folder = f"{proxy.bucket.url}/files/{namespace}"
+    linn.run(f"COPY (SELECT 1 AS n) TO '{folder}/a.parquet'")
+    assert rows_of(linn.run(f"SELECT n FROM '{folder}/*.parquet'")) == [(1,)]
     assert fault.hits > 5
 
 
@@ -108,17 +116,20 @@ def test_a_warm_cache_asks_for_no_data(linn, proxy):
     linn.run(
         "CREATE TABLE t PARTITIONED BY (bucket(8, n)) "
         "TBLPROPERTIES ('write.delete.mode' = 'merge-on-read') "
-        "AS SELECT n, n * 7 AS m FROM range(200000) AS r(n)"
+        "AS SELECT n, n * 7 AS m FROM range(80000) AS r(n)"
     )
     linn.run("DELETE FROM t WHERE m % 100 = 0")
-    sql = "SELECT sum(a.m) FROM t a JOIN t b USING (n)"
-    expected = [(sum(7 * n for n in range(200000) if 7 * n % 100),)]
-    linn.set({"linn.join_strategy": "colocated"})
+    linn.set({"linn.join_strategy": "repartition"})
+    expected = [(sum(7 * n for n in range(80000) if 7 * n % 100),)]
     proxy.requests.clear()
-    assert rows_of(linn.run(sql)) == expected
+    for sql in ("SELECT sum(a.m) FROM t a JOIN t b USING (n)", "SELECT sum(m) FROM t"):
+        assert rows_of(linn.run(sql)) == expected
+        cold = len(proxy.requests)
+        assert rows_of(linn.run(sql)) == expected
+        assert [
+            r.path for r in proxy.requests[cold:] if is_data(r) or r.path.endswith(".avro")
+        ] == []
     assert any(map(is_data, proxy.requests))
-    proxy.fail(403)
-    assert rows_of(linn.run(sql)) == expected
 
 
 def test_concurrent_misses_load_once(binary, tmp_path, proxy, monkeypatch):

@@ -8,7 +8,7 @@ use std::io;
 use std::path::Path;
 
 use linn_common::{Error, ErrorKind};
-use object_store::client::HttpError;
+use object_store::client::{HttpError, HttpErrorKind};
 
 use super::connect::Settings;
 
@@ -18,7 +18,9 @@ pub fn io_error(error: io::Error) -> Error {
     match error.downcast::<Error>().map_err(|error| (error.kind(), error)) {
         Ok(ours) => ours,
         Err((io::ErrorKind::NotFound, _)) => Error::storage(MISSING),
-        Err((io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded, _)) => Error::resources("the disk is full"),
+        Err((io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded, _)) => {
+            Error::resources("the disk is full")
+        }
         Err((_, error)) => Error::storage(error.to_string()),
     }
 }
@@ -60,13 +62,20 @@ pub(super) enum Fault {
     TooShort,
     WrongRegion,
     Unreachable(String),
+    /// The answer broke off, which the library does not always try again.
+    Interrupted(String),
     Other(String),
 }
 
 impl Fault {
     pub fn of(error: &object_store::Error) -> Self {
-        if let Some(http) = causes(error).find(|cause| cause.is::<HttpError>()) {
-            return Self::Unreachable(root_cause(http));
+        if let Some(http) = causes(error).find_map(|cause| cause.downcast_ref::<HttpError>()) {
+            return match http.kind() {
+                HttpErrorKind::Connect | HttpErrorKind::Request | HttpErrorKind::Timeout => {
+                    Self::Unreachable(root_cause(http))
+                }
+                _ => Self::Interrupted(root_cause(http)),
+            };
         }
         // The library keeps the type that has the status and the body to itself.
         let text = error.to_string();
@@ -104,8 +113,10 @@ impl Fault {
             ),
             Self::Changed => "the file changed while it was read".to_string(),
             Self::TooShort => return damaged("it is shorter than its table says"),
-            Self::WrongRegion => format!("`{bucket}` is in another region; set region under [storage.{section}]"),
-            Self::Unreachable(cause) => format!("cannot reach {store}: {cause}"),
+            Self::WrongRegion => {
+                format!("`{bucket}` is in another region; set region under [storage.{section}]")
+            }
+            Self::Unreachable(cause) | Self::Interrupted(cause) => format!("cannot reach {store}: {cause}"),
             Self::Other(answer) => format!("{store} answered {answer}"),
         })
     }

@@ -18,6 +18,7 @@ use super::{Grants, Storage, damaged, on_network};
 
 /// The most that S3 removes in one request.
 const DELETE_BATCH: usize = 1000;
+const MOST_INTERRUPTIONS: u32 = 2;
 
 impl Storage {
     pub(super) fn settings(&self, location: &str, grants: Option<&Grants>) -> Result<(Settings, Key)> {
@@ -29,7 +30,7 @@ impl Storage {
         Ok((settings, key))
     }
 
-    /// `send` is called a second time if the store refuses credentials that can be renewed.
+    /// `send` is called again if the answer breaks off, or if the store refuses credentials that can be renewed.
     pub(super) async fn request<T, F>(
         &self,
         location: &str,
@@ -42,6 +43,7 @@ impl Storage {
         let (storage, location) = (self.clone(), location.to_string());
         on_network(async move {
             let mut refused: Option<Arc<Grants>> = None;
+            let mut interruptions = 0;
             loop {
                 let grants = match &storage.0.vended {
                     Some(vended) => Some(vended.current(refused.as_deref()).await?),
@@ -53,6 +55,7 @@ impl Storage {
                 match sent.await.map_err(|error| Fault::of(&error)) {
                     Ok(answer) => return Ok(answer),
                     Err(Fault::Refused(_)) if refused.is_none() && grants.is_some() => refused = grants,
+                    Err(Fault::Interrupted(_)) if interruptions < MOST_INTERRUPTIONS => interruptions += 1,
                     Err(fault) => return Err(fault.explain(&settings)),
                 }
             }
@@ -61,7 +64,12 @@ impl Storage {
     }
 
     /// With a `tag`, it fails if the object no longer has it.
-    pub(super) async fn get(&self, location: &str, range: Option<Range<u64>>, tag: Option<String>) -> Result<Bytes> {
+    pub(super) async fn get(
+        &self,
+        location: &str,
+        range: Option<Range<u64>>,
+        tag: Option<String>,
+    ) -> Result<Bytes> {
         let wanted = range.as_ref().map(|range| range.end - range.start);
         let options = GetOptions { range: range.map(Into::into), if_match: tag, ..GetOptions::default() };
         let bytes = self.request(location, move |store, key| {

@@ -11,6 +11,7 @@ use bytes::Bytes;
 use futures::future::{BoxFuture, Shared, join_all};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use linn_common::{Error, Result};
+use object_store::ObjectStoreExt;
 use object_store::multipart::PartId;
 use tempfile::SpooledTempFile;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit, mpsc, watch};
@@ -202,10 +203,20 @@ impl Transfer {
             if self.replaces {
                 self.until_kept().await?;
             }
-            let id = id.clone();
+            let (id, is_new) = (id.clone(), !self.replaces);
             let completed = storage.request(location, move |store, key| {
                 let (id, stored) = (id.clone(), stored.clone());
-                async move { store.complete_multipart(&key, &id, stored).await.map(drop) }
+                async move {
+                    match store.complete_multipart(&key, &id, stored).await {
+                        // The answer to an earlier try was lost. Nothing else can have made an object of this name.
+                        Err(object_store::Error::NotFound { .. })
+                            if is_new && store.head(&key).await.is_ok() =>
+                        {
+                            Ok(())
+                        }
+                        outcome => outcome.map(drop),
+                    }
+                }
             });
             completed.await
         };

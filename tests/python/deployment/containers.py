@@ -113,6 +113,8 @@ class Machines:
             box += ["--bind" if inside in container.writable else "--ro-bind", str(source), inside]
         for name, value in {"PATH": "/usr/local/bin:/usr/bin", **container.env}.items():
             box += ["--setenv", name, value.replace("{address}", address)]
+        for folder in (*reversed(Path(container.workdir).parents), container.workdir):
+            box += ["--dir", str(folder)]
         box += ["--remount-ro", "/", "--chdir", container.workdir, "/usr/bin/setpriv"]
         box += [f"--reuid={user}", f"--regid={user}", "--clear-groups", "--no-new-privs"]
         box += ["--pdeathsig=KILL"]

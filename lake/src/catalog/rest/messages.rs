@@ -7,7 +7,7 @@ use linn_common::{Error, Result, Secret};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
-use crate::catalog::{Ident, TableCommit};
+use crate::catalog::Ident;
 use crate::storage::Grants;
 
 /// The values should all be text, but servers also send nulls and numbers.
@@ -87,28 +87,10 @@ pub(super) fn identifier(ident: &Ident) -> Json {
     json!({"namespace": levels(&ident.namespace), "name": ident.name})
 }
 
-pub(super) fn table_commit(commit: &TableCommit) -> Result<Json> {
-    let (requirements, updates) = (encode(&commit.requirements)?, encode(&commit.updates)?);
-    Ok(json!({"identifier": identifier(&commit.ident), "requirements": requirements, "updates": updates}))
-}
-
 pub(super) fn new_view(ident: &Ident, view: &ViewMetadata) -> Result<Json> {
-    let (schema, version) = (encode(view.current_schema().as_ref())?, encode(view.current_version().as_ref())?);
-    Ok(json!({"name": ident.name, "schema": schema, "view-version": version, "properties": view.properties()}))
-}
-
-pub(super) fn replaced_view(ident: &Ident, view: &ViewMetadata) -> Result<Json> {
-    const LAST_ADDED: i32 = -1;
-    let mut version = encode(view.current_version().as_ref())?;
-    version["schema-id"] = LAST_ADDED.into();
-    let mut updates = vec![
-        json!({"action": "add-schema", "schema": encode(view.current_schema().as_ref())?}),
-        json!({"action": "add-view-version", "view-version": version}),
-        json!({"action": "set-current-view-version", "view-version-id": LAST_ADDED}),
-    ];
-    if !view.properties().is_empty() {
-        updates.push(json!({"action": "set-properties", "updates": view.properties()}));
-    }
-    let requirements = [json!({"type": "assert-view-uuid", "uuid": view.uuid().to_string()})];
-    Ok(json!({"identifier": identifier(ident), "requirements": requirements, "updates": updates}))
+    let (schema, version) =
+        (encode(view.current_schema().as_ref())?, encode(view.current_version().as_ref())?);
+    Ok(
+        json!({"name": ident.name, "schema": schema, "view-version": version, "properties": view.properties()}),
+    )
 }

@@ -7,12 +7,14 @@ mod client;
 mod messages;
 mod renewal;
 mod routes;
+mod updates;
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
+use iceberg::TableUpdate;
 use iceberg::spec::{Schema, TableMetadata, ViewMetadata};
 use linn_common::{Error, ErrorKind, Result};
 use moka::sync::Cache;
@@ -26,9 +28,10 @@ use self::messages::{Loaded, Page, Settings, WithMetadata, encode, identifier, l
 pub(crate) use self::renewal::Renewal;
 use self::routes::Routes;
 use super::{
-    CACHED_ENTRIES, Catalog, CommitError, Entry, Ident, Properties, RelationKind, Site, TableCommit, Versioned,
-    dropped, not_empty,
+    CACHED_ENTRIES, Catalog, CommitError, Entry, Ident, Properties, RelationKind, Site, TableCommit,
+    Versioned, dropped, not_empty,
 };
+use crate::iceberg::metadata;
 use crate::storage::{Storage, Vended, blocking};
 
 const PAGE_SIZE: usize = 1000;
@@ -67,7 +70,8 @@ impl RestCatalog {
         while seen.insert(token.clone()) {
             let mut query = vec![("pageToken", token), ("pageSize", PAGE_SIZE.to_string())];
             query.extend(parent.clone().map(|parent| ("parent", parent)));
-            let answer = self.client.send(Request { query, ..Request::new(Method::GET, url.clone()) }).await?;
+            let answer =
+                self.client.send(Request { query, ..Request::new(Method::GET, url.clone()) }).await?;
             if answer.status == 404 && (parent.is_some() || !url.ends_with("/namespaces")) {
                 return Ok(Vec::new());
             }
@@ -85,7 +89,9 @@ impl RestCatalog {
     async fn children(&self, parent: String) -> Result<Vec<String>> {
         let routes = self.routes().await?;
         let listed = match self.paged(routes.url("namespaces"), Some(routes.levels(&parent))).await {
-            Err(Error { kind: ErrorKind::Invalid | ErrorKind::Denied | ErrorKind::Unsupported, .. }) => Vec::new(),
+            Err(Error { kind: ErrorKind::Invalid | ErrorKind::Denied | ErrorKind::Unsupported, .. }) => {
+                Vec::new()
+            }
             listed => listed?,
         };
         let inside = format!("{parent}.");
@@ -97,7 +103,8 @@ impl RestCatalog {
         let known = self.parsed.get(ident).filter(|(entry, _)| matches!(entry, Entry::Table(_)) == is_table);
         let (known, tag) = known.unzip();
         let url = self.routes().await?.relation(ident, kind)?;
-        let answer = self.client.send(Request { tag: tag.flatten(), ..Request::new(Method::GET, url) }).await?;
+        let answer =
+            self.client.send(Request { tag: tag.flatten(), ..Request::new(Method::GET, url) }).await?;
         match answer.status {
             404 => return Ok(None),
             304 if known.is_some() => return Ok(known),
@@ -105,7 +112,8 @@ impl RestCatalog {
         }
         let loaded: Loaded = answer.json()?;
         let location = loaded.metadata_location.clone().filter(|location| !location.is_empty());
-        let location = location.ok_or_else(|| Error::storage("the catalog does not name its metadata file"))?;
+        let location =
+            location.ok_or_else(|| Error::storage("the catalog does not name its metadata file"))?;
         let tag = answer.tag.clone();
         let entry = match known.filter(|entry| entry.location() == location) {
             Some(entry) => entry,
@@ -137,7 +145,8 @@ impl RestCatalog {
         if grants.is_empty() || !self.client.access().wants_credentials {
             return Ok(self.storage.clone());
         }
-        let (access, table_url) = (self.client.access().clone(), routes.relation(ident, RelationKind::Table)?);
+        let (access, table_url) =
+            (self.client.access().clone(), routes.relation(ident, RelationKind::Table)?);
         let renewal = Renewal { access, table_url, table_location: location.to_string(), staging, shared };
         Ok(self.storage.with_vended(Vended { grants, renewal }))
     }
@@ -149,7 +158,9 @@ impl RestCatalog {
         })?;
         // A commit to another branch breaks no requirement, but uses up a sequence number and row ids.
         let is_outrun = |error: &Error| {
-            ["older than last sequence number", "is behind table next-row-id"].iter().any(|w| error.message.contains(w))
+            ["older than last sequence number", "is behind table next-row-id"]
+                .iter()
+                .any(|w| error.message.contains(w))
         };
         match (answer.status, answer.refusal) {
             (_, None) => Ok(()),
@@ -184,7 +195,8 @@ impl Catalog for RestCatalog {
         if answer.status == 404 {
             return Ok(None);
         }
-        let stored: Settings = serde_json::from_value(answer.json::<Json>()?["properties"].clone()).unwrap_or_default();
+        let stored: Settings =
+            serde_json::from_value(answer.json::<Json>()?["properties"].clone()).unwrap_or_default();
         Ok(Some(messages::texts(&stored).collect()))
     }
 
@@ -198,7 +210,10 @@ impl Catalog for RestCatalog {
 
     async fn alter_namespace(&self, namespace: &str, set: &Properties, unset: &[String]) -> Result<()> {
         let url = format!("{}/properties", self.routes().await?.namespace(namespace)?);
-        self.change(Request::post(url, json!({"updates": set, "removals": unset}))).await?.accepted().map(drop)
+        self.change(Request::post(url, json!({"updates": set, "removals": unset})))
+            .await?
+            .accepted()
+            .map(drop)
     }
 
     async fn drop_namespace(&self, namespace: &str, cascade: bool) -> Result<()> {
@@ -207,7 +222,8 @@ impl Catalog for RestCatalog {
                 return Err(not_empty(namespace, &held));
             }
             let catalog = self.client.access().catalog.clone();
-            self.remove(&Ident { catalog, namespace: namespace.to_string(), name: held.0 }, held.1, false).await?;
+            self.remove(&Ident { catalog, namespace: namespace.to_string(), name: held.0 }, held.1, false)
+                .await?;
         }
         let url = self.routes().await?.namespace(namespace)?;
         self.change(Request::new(Method::DELETE, url)).await?.accepted().map(drop)
@@ -236,14 +252,18 @@ impl Catalog for RestCatalog {
 
     async fn stage(&self, ident: &Ident, schema: &Schema, location: Option<&str>) -> Result<Site> {
         let url = self.routes().await?.collection(&ident.namespace, RelationKind::Table)?;
-        let mut body = json!({"name": ident.name, "schema": encode(schema)?, "stage-create": true, "properties": {}});
+        let mut body =
+            json!({"name": ident.name, "schema": encode(schema)?, "stage-create": true, "properties": {}});
         if schema.calc_min_compatible_format() == iceberg::spec::FormatVersion::V3 {
             body["properties"]["format-version"] = "3".into();
         }
         if let Some(location) = location {
             body["location"] = location.into();
         }
-        let answer = self.client.send(Request { is_repeatable: true, ..Request::post(url.clone(), body.clone()) }).await?;
+        let answer = self
+            .client
+            .send(Request { is_repeatable: true, ..Request::post(url.clone(), body.clone()) })
+            .await?;
         if answer.status == 409 {
             return Err(ident.taken_by(RelationKind::Table));
         }
@@ -257,9 +277,26 @@ impl Catalog for RestCatalog {
 
     async fn commit(&self, commits: Vec<TableCommit>) -> Result<(), CommitError> {
         let routes = self.routes().await?;
-        let mut changes = commits.iter().map(messages::table_commit).collect::<Result<Vec<_>>>()?;
+        let mut changes = Vec::new();
+        for commit in &commits {
+            let mut base = None;
+            // No requirement can say that a snapshot has no new tag, so that is checked as late as can be.
+            let expires =
+                commit.updates.iter().any(|update| matches!(update, TableUpdate::RemoveSnapshots { .. }));
+            if expires || updates::redefines(commit) {
+                if let Some(Entry::Table(table)) = self.load_as(&commit.ident, RelationKind::Table).await? {
+                    base = Some(table);
+                }
+                if !metadata::accepts(base.as_deref(), commit) {
+                    return Err(CommitError::Stale);
+                }
+            }
+            changes.push(updates::table_commit(commit, base.as_deref())?);
+        }
         match &commits[..] {
-            [one] => self.post_commit(routes.relation(&one.ident, RelationKind::Table)?, changes.remove(0)).await,
+            [one] => {
+                self.post_commit(routes.relation(&one.ident, RelationKind::Table)?, changes.remove(0)).await
+            }
             _ => self.post_commit(routes.url("transactions/commit"), json!({"table-changes": changes})).await,
         }
     }
@@ -276,7 +313,9 @@ impl Catalog for RestCatalog {
             _ if !routes.has_views => {
                 Err(Error::unsupported(format!("the catalog `{}` has no views", ident.catalog)).into())
             }
-            Some(_) => self.post_commit(url, messages::replaced_view(ident, &metadata)?).await,
+            Some(old) => {
+                self.post_commit(url, updates::replaced_view(ident, &old.metadata, &metadata)?).await
+            }
             None => {
                 let body = messages::new_view(ident, &metadata)?;
                 self.post_commit(routes.collection(&ident.namespace, kind)?, body).await
@@ -319,5 +358,8 @@ impl Catalog for RestCatalog {
 }
 
 async fn table_metadata(answer: Answer) -> Result<TableMetadata> {
-    blocking(move || crate::iceberg::parse_table(answer.json::<WithMetadata>()?.metadata.to_string().as_bytes())).await
+    blocking(move || {
+        crate::iceberg::parse_table(answer.json::<WithMetadata>()?.metadata.to_string().as_bytes())
+    })
+    .await
 }

@@ -28,8 +28,8 @@ impl Renewal {
     pub fn fetch(&self) -> BoxFuture<'_, Result<Grants>> {
         Box::pin(async {
             let client = Client::shared(&self.access)?;
-            let query = vec![("snapshots", "refs".to_string())];
-            let mut answer = client.send(Request { query, ..Request::new(Method::GET, self.table_url.clone()) }).await?;
+            // `snapshots=refs` would be less to send, but Iceberg's own server fails on it if a table has statistics.
+            let mut answer = client.send(Request::new(Method::GET, self.table_url.clone())).await?;
             if let Some((url, body)) = self.staging.as_ref().filter(|_| answer.status == 404) {
                 let request = Request::post(url.clone(), serde_json::from_str(body).unwrap_or_default());
                 answer = client.send(Request { is_repeatable: true, ..request }).await?;
