@@ -18,6 +18,7 @@ from workloads import (
     reading,
     robustness,
     scaling,
+    scorecard,
 )
 from workloads.bench import Bench
 from workloads.loading import csv_load
@@ -29,6 +30,8 @@ WORKLOADS: dict[str, Callable[[Bench], None]] = {
     "tpcds": peers.tpcds,
     "experiments": experiments.layouts,
     "growth": experiments.growth,
+    "scorecard": scorecard.scorecard,
+    "t-test": scorecard.t_test,
     "stock-bars": stock_bars,
     "strategies": plan_choice.strategies,
     "from-order": plan_choice.from_order,

@@ -10,6 +10,7 @@ use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator};
 
 use crate::scalars::QUOTIENT;
+use crate::{bitmaps, statistics};
 
 /// Whether `expr` has a division, a cast or a function that some values make fail.
 pub fn can_fail(expr: &Expr, schema: &dyn ExprSchema) -> bool {
@@ -78,7 +79,8 @@ pub(crate) fn function_can_fail(name: &str) -> bool {
     let parses_or_builds = (name.starts_with("to_") && name != "to_char") || name.starts_with("make_");
     let has_a_domain =
         matches!(name, "sqrt" | "ln" | "log" | "log2" | "log10" | "power" | "factorial" | "chr" | "decode");
-    (parses_or_builds && name != "make_array") || has_a_domain || name == QUOTIENT
+    let checks_its_input = bitmaps::is_named(name) || statistics::is_scalar(name);
+    (parses_or_builds && name != "make_array") || has_a_domain || checks_its_input || name == QUOTIENT
 }
 
 pub(crate) fn cast_can_fail(from: &DataType, to: &DataType) -> bool {

@@ -5,11 +5,14 @@
 //! [`aggregate`] and folded by [`simplify`], and none by DataFusion directly. This crate does no I/O.
 
 mod aggregates;
+mod bitmaps;
 mod compile;
+mod declared;
 mod failure;
 mod registry;
 mod scalars;
 mod simplify;
+mod statistics;
 pub mod transform;
 pub mod wire;
 

@@ -11,7 +11,7 @@ use datafusion::execution::{FunctionRegistry, SessionStateDefaults, TaskContext}
 use datafusion::logical_expr::planner::ExprPlanner;
 use datafusion::logical_expr::{AggregateUDF, HigherOrderUDF, ScalarUDF, WindowUDF};
 
-use crate::{aggregates, scalars};
+use crate::{aggregates, bitmaps, scalars, statistics};
 
 /// DataFusion's functions, with linn's added or in their place.
 #[derive(Debug)]
@@ -40,15 +40,16 @@ macro_rules! by_name {
 
 impl Registry {
     fn new() -> Self {
+        let own_scalars = scalars::all().into_iter().chain(statistics::scalars()).chain(bitmaps::scalars());
+        let own_aggregates =
+            aggregates::all().into_iter().chain(statistics::aggregates()).chain(bitmaps::aggregates());
         let context = TaskContext::new(
             None,
             "linn".to_owned(),
             SessionConfig::new(),
-            by_name!(SessionStateDefaults::default_scalar_functions().into_iter().chain(scalars::all())),
+            by_name!(SessionStateDefaults::default_scalar_functions().into_iter().chain(own_scalars)),
             by_name!(SessionStateDefaults::default_higher_order_functions()),
-            by_name!(
-                SessionStateDefaults::default_aggregate_functions().into_iter().chain(aggregates::all())
-            ),
+            by_name!(SessionStateDefaults::default_aggregate_functions().into_iter().chain(own_aggregates)),
             by_name!(SessionStateDefaults::default_window_functions()),
             Arc::new(RuntimeEnv::default()),
         );

@@ -47,6 +47,7 @@ rules! {
     LiftProject,
     MergeProjects,
     DropRenames,
+    ViewBeforeJoin,
     ShareSubexpressions,
 }
 

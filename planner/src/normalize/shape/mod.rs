@@ -15,6 +15,7 @@ mod prune_columns;
 mod push_limit;
 mod share_subexpressions;
 mod split_distinct;
+mod view_before_join;
 
 use linn_common::Result;
 
@@ -47,6 +48,7 @@ pub(super) fn tidy(rel: &mut Rel, wanted: &ColumnSet, cx: &mut Context) -> Resul
 
 /// The last step. It adds `Project`s that [`tidy`] would merge again.
 pub(super) fn finish(rel: &mut Rel, wanted: &ColumnSet, cx: &mut Context) -> Result<()> {
+    rel.top_down(&mut |node| view_before_join::apply(node, cx))?;
     prune_columns::apply(rel, wanted, cx)?;
     rewrite(rel, &[drop_renames::apply], cx)?;
     rel.top_down(&mut |node| share_subexpressions::apply(node, cx))
