@@ -14,11 +14,12 @@ pub(crate) use self::pin::{GRACE, Need};
 use crate::storage::Storage;
 
 /// Held by every reader and writer of a table. The table's files outlive it.
-#[derive(Default)]
 pub(crate) struct Lease {
     /// The table's commit queue: writers of this process take turns, in order of arrival, and so compete
     /// only with other processes.
     pub queue: tokio::sync::Mutex<()>,
+    /// Starts the names of this process's pin files.
+    owner: Uuid,
     /// What each pin of this process needs, by the pin's number.
     needs: Mutex<HashMap<u64, Need>>,
     last_pin: AtomicU64,
@@ -40,15 +41,29 @@ impl Drop for Lease {
     }
 }
 
-#[derive(Default)]
-pub(crate) struct Leases(Mutex<HashMap<Uuid, Weak<Lease>>>);
+pub(crate) struct Leases {
+    owner: Uuid,
+    by_table: Mutex<HashMap<Uuid, Weak<Lease>>>,
+}
+
+impl Default for Leases {
+    fn default() -> Self {
+        Self { owner: Uuid::new_v4(), by_table: Mutex::default() }
+    }
+}
 
 impl Leases {
     pub fn take(&self, table: Uuid) -> Arc<Lease> {
-        let mut leases = self.0.lock();
+        let mut leases = self.by_table.lock();
         leases.get(&table).and_then(Weak::upgrade).unwrap_or_else(|| {
             leases.retain(|_, lease| lease.strong_count() > 0);
-            let lease = Arc::default();
+            let lease = Arc::new(Lease {
+                queue: Default::default(),
+                owner: self.owner,
+                needs: Mutex::default(),
+                last_pin: AtomicU64::default(),
+                purged: OnceLock::new(),
+            });
             leases.insert(table, Arc::downgrade(&lease));
             lease
         })

@@ -24,7 +24,7 @@ use uuid::Uuid;
 
 use super::Lease;
 use crate::iceberg::IcebergTable;
-use crate::storage::{Listed, Storage};
+use crate::storage::{Listed, Storage, local_path};
 use crate::write::several;
 
 /// Under a table's folder. Other engines' maintenance passes over names that start with an underscore.
@@ -62,11 +62,11 @@ pub struct Pin {
     notice: Option<(Arc<Notice>, oneshot::Sender<()>)>,
 }
 
-/// A pin's files, which are named `{id}-{generation}.json`.
+/// A pin's files, which are named `{stem}-{generation}.json`.
 struct Notice {
     storage: Storage,
     folder: String,
-    id: Uuid,
+    stem: String,
     is_begun: AtomicBool,
     /// Until when other processes are sure to respect the pin. Once that has passed, it moves no more.
     safe_until_ms: Mutex<i64>,
@@ -82,7 +82,12 @@ impl Lease {
         self.pin_for(table, Some(file_prefix.to_owned()), is_shared)
     }
 
-    fn pin_for(self: &Arc<Self>, table: &IcebergTable, file_prefix: Option<String>, is_shared: bool) -> Arc<Pin> {
+    fn pin_for(
+        self: &Arc<Self>,
+        table: &IcebergTable,
+        file_prefix: Option<String>,
+        is_shared: bool,
+    ) -> Arc<Pin> {
         let need = Need {
             snapshot_id: table.snapshot().map(|snapshot| snapshot.snapshot_id()),
             manifest_list: table.snapshot().map(|snapshot| snapshot.manifest_list().to_owned()),
@@ -93,7 +98,7 @@ impl Lease {
             let notice = Arc::new(Notice {
                 storage: table.source.storage.clone(),
                 folder: folder(table),
-                id: Uuid::new_v4(),
+                stem: format!("{}-{}", self.owner.simple(), Uuid::new_v4().simple()),
                 is_begun: false.into(),
                 safe_until_ms: Mutex::new(from_now(GRACE)),
             });
@@ -112,8 +117,10 @@ impl Lease {
         let files = storage.list(&folder(table)).await?;
         let published = several(files.iter().map(|file| read(storage, file)).collect()).await?;
         let (mut needs, mut dead) = (Vec::from_iter(self.needs.lock().values().cloned()), Vec::new());
+        // The file of one of our own pins may outlast it for a moment.
+        let own = format!("/{}-", self.owner.simple());
         for (file, published) in files.into_iter().zip(published) {
-            match published {
+            match published.filter(|_| !file.location.contains(&own)) {
                 Some(published) if published.until_ms >= Utc::now().timestamp_millis() => {
                     needs.push(published.need);
                 }
@@ -145,10 +152,12 @@ impl Pin {
 impl Drop for Pin {
     fn drop(&mut self) {
         self.lease.needs.lock().remove(&self.number);
-        // The process may exit before the task that renews the file has seen the end.
+        // The process may exit before the task that renews the file has seen the end. A store is too slow to
+        // wait for, so there the file is then left to lapse.
         if let Some((notice, _)) = self.notice.take()
+            && local_path(&notice.folder).is_some()
             && notice.is_begun.load(SeqCst)
-            && let Err(error) = notice.storage.remove_named(&notice.folder, &notice.id.to_string())
+            && let Err(error) = notice.storage.remove_named(&notice.folder, &notice.stem)
         {
             tracing::debug!(%error, "cannot remove a pin");
         }
@@ -170,7 +179,7 @@ impl Notice {
                 break;
             }
             pause = RENEW_EVERY;
-            let location = format!("{}/{}-{generation}.json", self.folder, self.id);
+            let location = format!("{}/{}-{generation}.json", self.folder, self.stem);
             match self.publish(&location, need.clone()).await {
                 Ok(()) => written.push(location),
                 // A user may have the right to read a table and no other.

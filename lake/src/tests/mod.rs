@@ -123,6 +123,16 @@ async fn run_sink(spec: &SinkSpec, columns: Vec<ArrayRef>) -> Vec<u8> {
     sink.finish().await.unwrap().to_bytes().unwrap()
 }
 
+impl crate::Write {
+    /// For a write that has only one job. Returns the number of rows written.
+    async fn commit(self, reports: Vec<Vec<u8>>) -> Result<u64> {
+        match self.next(reports).await? {
+            crate::Step::Done(written) => Ok(written.rows),
+            crate::Step::Rewrite(_) => panic!("the write has another job"),
+        }
+    }
+}
+
 async fn insert(warehouse: &Warehouse, table: &Table, columns: Vec<ArrayRef>) -> Result<u64> {
     let write = warehouse.begin_insert(table).await?;
     let report = run_sink(write.sink(), columns).await;

@@ -204,14 +204,6 @@ impl Write {
         self.was_retried = true;
     }
 
-    /// Like [`Self::next`], for a write that has only one job. Returns the number of rows added.
-    pub async fn commit(self, reports: Vec<Vec<u8>>) -> Result<u64> {
-        match self.next(reports).await? {
-            Step::Done(written) => Ok(written.rows),
-            Step::Rewrite(_) => Err(Error::internal("a write was committed before its last job")),
-        }
-    }
-
     /// Takes the reports of a job's sinks, and commits unless another job is needed.
     pub async fn next(mut self, reports: Vec<Vec<u8>>) -> Result<Step> {
         to_the_end(async move {

@@ -60,6 +60,10 @@ pub enum Target {
         path: String,
         only_one: bool,
     },
+    /// To sinks that do the pieces of a table's maintenance which the rows describe.
+    Chores {
+        name: String,
+    },
     /// To a collector of statistics.
     Statistics {
         name: String,

@@ -173,6 +173,7 @@ pub(super) fn describe_logical(memo: &Memo, operator: &Logical) -> String {
             Target::Change { kind: ChangeKind::Delete, name, .. } => format!("Delete from {name}"),
             Target::Change { kind: ChangeKind::Merge, name, .. } => format!("Merge into {name}"),
             Target::Files { path, .. } => format!("Copy to {path}"),
+            Target::Chores { name } => format!("Maintain {name}"),
             Target::Statistics { name } => format!("Analyze {name}"),
             Target::Client => "Result".into(),
         },

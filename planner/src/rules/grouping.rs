@@ -122,7 +122,7 @@ pub(super) fn sink(goal: Goal, expression: &Expression) -> Vec<Alternative> {
             (&partitioning[..], order.iter().map(|key| SortKey::like(key, column(key.column))).collect())
         }
         Target::Files { .. } => (&[][..], query.order_by.clone()),
-        Target::Client | Target::Statistics { .. } => (&[][..], vec![]),
+        Target::Client | Target::Chores { .. } | Target::Statistics { .. } => (&[][..], vec![]),
     };
     let together = |fields: &[PartitionField]| {
         let transforms = fields.iter().map(|field| Divider::Transform(field.transform)).collect();
@@ -144,9 +144,15 @@ pub(super) fn sink(goal: Goal, expression: &Expression) -> Vec<Alternative> {
     let alternative = |distribution: Distribution| {
         let rule = if distribution.dividers().is_some() { PARTITIONED_WRITE } else { DIRECT };
         let leaves_files = !matches!(query.target, Target::Change { kind: ChangeKind::Delete, .. });
-        let files = if distribution == Distribution::Spread && leaves_files { goal.memo.model.threads } else { 1.0 };
+        let files =
+            if distribution == Distribution::Spread && leaves_files { goal.memo.model.threads } else { 1.0 };
         let cost = expression.work * goal.share(input, &distribution) + Cost::cpu(ANOTHER_FILE * files);
-        Alternative::new(rule, Physical::Direct, vec![(input, Required::new(distribution).ordered(order.clone()))], cost)
+        Alternative::new(
+            rule,
+            Physical::Direct,
+            vec![(input, Required::new(distribution).ordered(order.clone()))],
+            cost,
+        )
     };
     distributions.into_iter().map(alternative).collect()
 }

@@ -31,7 +31,7 @@ impl Crew for Executors<'_> {
             (Supplied::new("chores", schema, rows, Source::Rows(chores)), self.table.to_owned());
         let planned = self.job.plan(move |planner| {
             let mut bound = bind_rows(&chores.table, &planner.context(None))?;
-            bound.target = Target::Statistics { name };
+            bound.target = Target::Chores { name };
             planner.optimize(linn_planner::prepare(bound)?, None, Some(chores))
         });
         let planned = planned.await?;

@@ -74,7 +74,8 @@ impl Validation<'_> {
     async fn collision(&self, snapshot: &Snapshot, own: &[ManifestFile]) -> Result<Option<String>> {
         let table = &self.draft.table;
         let changes_rows = snapshot.summary().operation != Operation::Replace;
-        let is_its_own = |entry: &ManifestFile, file: &DataFile| file.snapshot_id(entry) == snapshot.snapshot_id();
+        let is_its_own =
+            |entry: &ManifestFile, file: &DataFile| file.snapshot_id(entry) == snapshot.snapshot_id();
         let predicate = match &self.change.guard {
             Guard::Additions(filters) | Guard::Rows(filters) if changes_rows => table.predicate(filters),
             Guard::Partitions if changes_rows => Predicate::ANYTHING,
@@ -83,11 +84,16 @@ impl Validation<'_> {
         let guards_rows = changes_rows && matches!(self.change.guard, Guard::Rows(_));
 
         let named = paths(self.named);
-        for (entry, manifest) in table.files.manifests(own.iter().filter(|entry| !entry.holds_deletes).collect()).await? {
+        for (entry, manifest) in
+            table.files.manifests(own.iter().filter(|entry| !entry.holds_deletes).collect()).await?
+        {
             let fields = table.place(entry, &manifest)?;
             for file in manifest.removed.iter().filter(|file| is_its_own(entry, file)) {
                 if named.contains(&*file.path) {
-                    return Ok(Some(format!("removed or rewrote `{}`, which the statement changes", file.path)));
+                    return Ok(Some(format!(
+                        "removed or rewrote `{}`, which the statement changes",
+                        file.path
+                    )));
                 }
                 if guards_rows && predicate.may_match(&|column| table.file_extent(file, &fields, column)) {
                     return Ok(Some(format!("removed or rewrote `{}`, which the statement read", file.path)));
@@ -96,29 +102,41 @@ impl Validation<'_> {
         }
 
         let mut added = table.select(&Predicate::ANYTHING, own).await?;
-        // The files of a compaction keep their age, so an equality delete applies to them as to the old ones.
-        let is_harmless = |file: &DataFile| self.change.is_compaction && file.content == Content::EqualityDeletes;
+        // The files of a compaction keep their age, so an equality delete applies to them as to the old ones,
+        // provided that they stay in its partition.
+        let spec_id = self.read.metadata().default_partition_spec_id();
+        let stays_put =
+            self.change.is_compaction && self.named.iter().all(|file| file.entry.spec_id == spec_id);
+        let is_harmless = |file: &DataFile| stays_put && file.content == Content::EqualityDeletes;
         added.retain(|file| is_its_own(file.entry, file.file()) && !is_harmless(file.file()));
         let (deletes, data): (Vec<_>, Vec<_>) = added.into_iter().partition(|file| file.entry.holds_deletes);
         if !deletes.is_empty() {
             let read = if guards_rows { self.read.data_files(&predicate).await? } else { Vec::new() };
             let index = DeleteIndex::new(table, deletes);
-            let files = self.named.iter().map(|file| (file, "changes")).chain(read.iter().map(|file| (file, "read")));
+            let files =
+                self.named.iter().map(|file| (file, "changes")).chain(read.iter().map(|file| (file, "read")));
             for (file, verb) in files {
                 if !index.matching(file.entry, file.file()).is_empty() {
-                    return Ok(Some(format!("deleted rows of `{}`, which the statement {verb}", file.file().path)));
+                    return Ok(Some(format!(
+                        "deleted rows of `{}`, which the statement {verb}",
+                        file.file().path
+                    )));
                 }
             }
         }
 
-        let partitions = matches!(self.change.guard, Guard::Partitions).then(|| Partitions::of(self.read, &self.change.added));
+        let partitions = matches!(self.change.guard, Guard::Partitions)
+            .then(|| Partitions::of(self.read, &self.change.added));
         for file in &data {
             let fields = table.place(file.entry, &file.manifest)?;
             if predicate.may_match(&|column| table.file_extent(file.file(), &fields, column))
-                && partitions.as_ref().map_or(Ok(Share::All), |partitions| partitions.share(table, file))? != Share::None
+                && partitions.as_ref().map_or(Ok(Share::All), |partitions| partitions.share(table, file))?
+                    != Share::None
             {
                 let path = &file.file().path;
-                return Ok(Some(format!("added `{path}`, which may hold rows that the statement should have seen")));
+                return Ok(Some(format!(
+                    "added `{path}`, which may hold rows that the statement should have seen"
+                )));
             }
         }
         Ok(None)
