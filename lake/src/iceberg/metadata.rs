@@ -10,6 +10,7 @@ use uuid::Uuid;
 
 use super::{ddl, invalid, lenient, refs, voids};
 use crate::catalog::{TableCommit, Versioned};
+use crate::data::MetadataColumn;
 use crate::storage::Storage;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
@@ -82,6 +83,9 @@ pub(crate) fn apply(
     updates: Vec<TableUpdate>,
 ) -> Result<TableMetadata> {
     let has_new_spec = updates.iter().any(|update| matches!(update, TableUpdate::SetDefaultSpec { .. }));
+    let has_new_columns = updates.iter().any(|update| {
+        matches!(update, TableUpdate::SetCurrentSchema { .. } | TableUpdate::UpgradeFormatVersion { .. })
+    });
     let builder = match base {
         Some(base) if has_new_spec => base.metadata.clone().into_builder(Some(base.location.clone())),
         Some(base) => voids::set_aside(&base.metadata)?.into_builder(Some(base.location.clone())),
@@ -92,6 +96,9 @@ pub(crate) fn apply(
     if let Some(base) = base {
         table = voids::put_back(table, &base.metadata)?;
     }
+    if has_new_columns {
+        check_reserved_names(&table)?;
+    }
     // The library writes version 1 without them.
     if table.format_version() == FormatVersion::V1
         && refs::all(&table)?.keys().any(|name| name != MAIN_BRANCH)
@@ -99,6 +106,18 @@ pub(crate) fn apply(
         return Err(ddl::needs_version(2, "changing a table with tags or branches"));
     }
     Ok(table)
+}
+
+/// Version 3 stores row lineage in data files, which would then have two columns of one name.
+fn check_reserved_names(table: &TableMetadata) -> Result<()> {
+    let reserved = [MetadataColumn::RowId, MetadataColumn::LastSequenceNumber].map(MetadataColumn::name);
+    let mut names = table.current_schema().as_struct().fields().iter().map(|column| &column.name);
+    match names.find(|name| reserved.contains(&name.to_lowercase().as_str())) {
+        Some(name) if table.format_version() >= FormatVersion::V3 => {
+            Err(Error::invalid(format!("format version 3 reserves the column name `{name}`; choose another")))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// The library cannot start from nothing, so it starts from the parts that the updates then add again.
