@@ -59,7 +59,9 @@ def _reads(bench: Bench, title: str, queries: Mapping[int, str]) -> None:
             files = [file for table in tables if table in sql for file in stored[table]]
             share = record["scanned_bytes"] / sum(file.stat().st_size for file in files)
             opened = f"{record['scanned_files']} of {len(files)}"
-            rows.append([f"Q{number}", opened, report.megabytes(record["scanned_bytes"]), f"{share:.1%}"])
+            rows.append(
+                [f"Q{number}", opened, report.megabytes(record["scanned_bytes"]), f"{share:.1%}"]
+            )
     report.table(f"{title}: what linn reads", ["query", "files", "MB", "share of bytes"], rows)
 
 

@@ -73,7 +73,9 @@ WHEN NOT MATCHED THEN INSERT ({", ".join(columns)})
 
 def checksum(bars: str) -> str:
     """Totals of every column. The whole numbers are exact, so one wrong row shows."""
-    prices = ", ".join(f"sum({name}) AS {name}" for name in ("open", "high", "low", "close", "vwap"))
+    prices = ", ".join(
+        f"sum({name}) AS {name}" for name in ("open", "high", "low", "close", "vwap")
+    )
     return f"""
 SELECT is_valid, count(*) AS bars, {prices}, sum(trade_count) AS trades,
   sum(volume * (CAST(substr(symbol, 2) AS int) + extract(day FROM time_stamp))) AS volume

@@ -1,14 +1,20 @@
 """Random changes leave the rows that DuckDB's leave, and take parameters as drivers send them."""
 
 import datetime as dt
+import os
 import random
+import re
 from collections import Counter
+from decimal import Decimal
 
 import duckdb
+import pyarrow as pa
 import pytest
+from adbc_driver_flightsql import dbapi
 
 from cases import WRITE_MODES
 from harness.answers import rows_of
+from harness.cache import CHECKOUT
 from harness.server import STRATEGIES
 
 LAYOUTS = ["", "bucket(4, k)", "bucket(2, k), g", "g", "truncate(8, k)"]
@@ -37,7 +43,11 @@ def merge(draw):
     kinds = {
         "MATCHED": (
             OF_TARGET + OF_SOURCE,
-            ["DELETE", "UPDATE SET *", f"UPDATE SET {assignments(draw, FROM_TARGET + FROM_SOURCE)}"],
+            [
+                "DELETE",
+                "UPDATE SET *",
+                f"UPDATE SET {assignments(draw, FROM_TARGET + FROM_SOURCE)}",
+            ],
         ),
         "NOT MATCHED": (OF_SOURCE, ["INSERT *", f"INSERT (k, g, v) VALUES (s.k, {inserted})"]),
         "NOT MATCHED BY SOURCE": (
@@ -50,7 +60,9 @@ def merge(draw):
         conditions, actions = kinds[kind]
         guards = [f" AND {draw.choice(conditions)}" for _ in range(draw.randint(0, 2))]
         for guard in guards + [""] * (not guards or draw.random() < 0.5):
-            clauses.append(f"WHEN {kind}{guard} THEN {draw.choice([*actions, *actions, 'DO NOTHING'])}")
+            clauses.append(
+                f"WHEN {kind}{guard} THEN {draw.choice([*actions, *actions, 'DO NOTHING'])}"
+            )
     on = draw.choice(["", "", " AND t.g = s.g", " AND t.v <= s.v", " AND t.g = 1"])
     return f"MERGE INTO t USING s ON t.k = s.k{on} {' '.join(clauses)}"
 
@@ -74,7 +86,7 @@ def count_of(session, sql):
 
 
 @pytest.mark.parametrize("mode", WRITE_MODES)
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("LINN_CHANGE_SEEDS", "2"))))
 def test_random_changes_agree_with_duckdb(linn, mode, seed):
     draw, duck = random.Random(f"{mode} {seed}"), duckdb.connect()
     modes = "".join(f", 'write.{kind}.mode' = '{mode}'" for kind in ("merge", "update", "delete"))
@@ -97,7 +109,10 @@ def test_random_changes_agree_with_duckdb(linn, mode, seed):
         if step % 3 == 0:
             both(f"INSERT INTO t VALUES {literal_rows(draw, draw.choices(range(40), k=20))}")
         sql = change(draw)
-        settings = {"linn.join_strategy": draw.choice(STRATEGIES), "linn.random_plan": step % 2 * step}
+        settings = {
+            "linn.join_strategy": draw.choice(STRATEGIES),
+            "linn.random_plan": step % 2 * step,
+        }
         with linn.using(settings):
             both(sql)
         expected = Counter(duck.execute("FROM t").fetchall())
@@ -136,3 +151,22 @@ def test_parameters_are_values_wherever_they_stand(linn):
         assert [field.type for field in cursor.adbc_prepare(upsert)] == ["int64", "string"]
         sql = "SELECT id, name FROM t WHERE id > ? ORDER BY id"
         assert found(sql, 7) == [(8, "newer"), (400, rows[3][1])]
+
+
+def test_an_upload_loses_no_digit(linn):
+    def upload(digits):
+        return pa.table({"n": pa.array([Decimal("9" * digits)], pa.decimal256(digits, 0))})
+
+    with linn.connection.cursor() as cursor:
+        with pytest.raises(dbapi.Error, match=r"column `n`.*at most 38 digits"):
+            cursor.adbc_ingest("t", upload(39))
+        cursor.adbc_ingest("t", upload(38))
+    assert rows_of(linn.run("SELECT n FROM t")) == [(10**38 - 1,)]
+
+
+def test_the_examples_of_the_manual_run(linn):
+    page = (CHECKOUT / "docs/writing.md").read_text()
+    for sql in "".join(re.findall(r"```sql\n(.*?)```", page, re.DOTALL)).split(";\n")[:-1]:
+        linn.run(sql)
+    found = rows_of(linn.run("SELECT * FROM stock ORDER BY item"))
+    assert found == [("nail", 2, 0), ("nut", 1, 38), ("rivet", 1, 9)]

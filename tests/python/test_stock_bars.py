@@ -1,4 +1,4 @@
-"""The benchmark's MERGE, on a table that Spark made. Its timestamps have a zone, and the source's not."""
+"""The benchmark's MERGE, on a table that Spark made. Only the target's timestamps have a zone."""
 
 import pytest
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use linn_common::{Error, ErrorKind, Result};
@@ -65,7 +65,10 @@ pub async fn ingest(job: Arc<Job>, ingest: Ingest) -> Result<Outcome> {
     Ok(writing.await?.finish(&job).await?.into())
 }
 
-async fn read_ahead(schema: SchemaRef, mut batches: BoxStream<'static, Result<RecordBatch>>) -> Result<Supplied> {
+async fn read_ahead(
+    schema: SchemaRef,
+    mut batches: BoxStream<'static, Result<RecordBatch>>,
+) -> Result<Supplied> {
     let (mut first, mut bytes) = (Vec::new(), 0);
     while bytes < READ_AHEAD_BYTES {
         let Some(batch) = batches.try_next().await? else { return Ok(Supplied::rows(LABEL, schema, first)) };
@@ -97,6 +100,14 @@ fn begin(
         }
         Err(error) if error.kind != ErrorKind::UnknownTable || !create_if_missing => return Err(error),
         Ok(_) | Err(_) => {}
+    }
+    // A query would read such a column as a double, and a table that is made for it would lose digits.
+    let mut fields = rows.table.schema.fields().iter();
+    if let Some(wide) = fields.find(|field| matches!(field.data_type(), DataType::Decimal256(39.., _))) {
+        let name = wide.name();
+        return Err(Error::unsupported(format!(
+            "column `{name}`: a table's decimals have at most 38 digits"
+        )));
     }
     let schema = bind_rows(&rows.table, &planner.context(None))?.output_schema();
     let write = wait(define::begin_create(planner, create, schema))?;
