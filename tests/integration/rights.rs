@@ -41,7 +41,7 @@ fn a_user_finds_only_what_is_granted_in_each_catalog() {
         assert!(ann.error(sql).message().contains("no catalog `hidden`"), "{sql}");
     }
     ann.run("CREATE TEMPORARY VIEW mine AS FROM sales.t");
-    admin.run("CREATE VIEW sales.nested AS FROM (VALUES (1)) WHERE EXISTS (FROM far.closed.t.files)");
+    admin.run("CREATE VIEW sales.nested AS SELECT 1 WHERE EXISTS (FROM far.closed.t.files)");
     for sql in [
         "USE payroll",
         "SHOW TABLES IN far.closed",
@@ -58,12 +58,14 @@ fn a_user_finds_only_what_is_granted_in_each_catalog() {
         "DELETE FROM far.open.t.branch_main",
         "DROP TABLE IF EXISTS payroll.missing",
         "DROP NAMESPACE IF EXISTS missing",
+        "CREATE NAMESPACE payrol WITH PROPERTIES ('location' = 'moved')",
+        "CREATE VIEW sales.v TBLPROPERTIES ('write.metadata.path' = 'moved') AS SELECT 1",
         "CREATE TABLE IF NOT EXISTS payroll.t (a int)",
     ] {
         assert_eq!(ann.error(sql).code(), Code::PermissionDenied, "{sql}");
     }
     assert_eq!(
-        ann.prepare("FROM payroll.t WHERE place = ?").err().map(|it| it.code()),
+        ann.prepare("SELECT 1 FROM payroll.t WHERE place = ?").err().map(|it| it.code()),
         Some(Code::PermissionDenied)
     );
 

@@ -165,7 +165,7 @@ fn a_cached_plan_is_not_used_once_what_it_rests_on_has_changed() {
     let server = Server::start(LINN, 0);
     let client = server.connect();
     client.update("CREATE TABLE t AS SELECT 1 AS n; CREATE VIEW v AS SELECT n FROM t").unwrap();
-    let sql = "SELECT max(n) FROM v";
+    let sql = "SELECT max(abs(n)) FROM v";
     for (change, answer) in [
         ("SELECT 1", "1"),
         ("CREATE OR REPLACE VIEW v AS SELECT n + 1 AS n FROM t", "2"),

@@ -127,44 +127,52 @@ impl Layout for Table {
 
 /// Each cell is a value, the width that it has, and whether it is aligned right. The row is as high as they need.
 fn push_row<'a>(text: &mut String, cells: impl Iterator<Item = (&'a str, usize, bool)>) {
-    let mut cells: Vec<_> = cells.collect();
-    loop {
-        for (position, (rest, room, right_aligned)) in cells.iter_mut().enumerate() {
-            let line = take_line(rest, *room);
+    let mut cells: Vec<_> =
+        cells.map(|(value, room, right)| (wrapped(value, room).into_iter(), room, right)).collect();
+    for _ in 0..cells.iter().map(|(lines, ..)| lines.len()).fold(1, usize::max) {
+        for (position, (lines, room, right_aligned)) in cells.iter_mut().enumerate() {
+            let line = lines.next().unwrap_or_default();
             let padding = room.saturating_sub(line.width());
             let (before, after) = if *right_aligned { (padding, 0) } else { (0, padding) };
             text.push_str(if position == 0 { " " } else { SEPARATOR });
             text.extend(std::iter::repeat_n(' ', before));
-            text.push_str(line);
+            text.push_str(&line);
             text.extend(std::iter::repeat_n(' ', after));
         }
         text.truncate(text.trim_end_matches(' ').len());
         text.push('\n');
-        if cells.iter().all(|(rest, ..)| rest.is_empty()) {
-            return;
-        }
     }
 }
 
-/// Takes from `rest` its first line, or as many words or else characters of that as fit, and always at least one.
-fn take_line<'a>(rest: &mut &'a str, room: usize) -> &'a str {
-    let text = *rest;
-    // A long value is not measured anew for each of its lines. Even joined emoji have fewer bytes to a column.
-    let reach = text.ceil_char_boundary(room.saturating_add(1).saturating_mul(32));
-    let end = text[..reach].find('\n').unwrap_or(reach);
-    if text[..end].width() <= room {
-        *rest = text[end..].strip_prefix('\n').unwrap_or(&text[end..]);
-        return &text[..end];
+/// The rest of a line that is too wide keeps its indentation, and the branches of a plan's tree run on beside it.
+fn wrapped(value: &str, room: usize) -> Vec<String> {
+    let mut lines = Vec::new();
+    for line in value.lines() {
+        if line.width() <= room {
+            lines.push(line.to_owned());
+            continue;
+        }
+        let margin = line.chars().take_while(|c| " │├└─".contains(*c)).take(room / 2);
+        let margin: String = margin.map(|c| if "│├".contains(c) { '│' } else { ' ' }).collect();
+        let (mut rest, mut indent) = (line, "");
+        while !rest.is_empty() {
+            let (fitting, left) = rest.split_at(fitting_bytes(rest, room - indent.width()));
+            lines.push(format!("{indent}{fitting}"));
+            (rest, indent) = (left, &margin);
+        }
     }
+    lines
+}
+
+/// As many words as fit, or else as many characters, and always at least one.
+fn fitting_bytes(text: &str, room: usize) -> usize {
     let mut used = 0;
-    let mut overflowing = text[..end].char_indices().filter(|(at, c)| {
+    let overflowing = text.char_indices().find(|(at, c)| {
         used += c.width().unwrap_or(0);
         used > room && *at > 0
     });
-    let cut = overflowing.next().map_or(end, |(at, _)| at);
-    let cut = text[..cut].rfind(' ').filter(|space| *space >= cut / 2).map_or(cut, |space| space + 1);
-    *rest = &text[cut..];
-    &text[..cut]
+    let Some((cut, _)) = overflowing else { return text.len() };
+    text[..cut].rfind(' ').filter(|space| *space >= cut / 2).map_or(cut, |space| space + 1)
 }
 
 /// That of the widest line.
@@ -203,6 +211,11 @@ mod tests {
         let lines =
             [" id │ note", "────┼───────────────", "  7 │ the quick", "    │ brown fox", "    │ jumps"];
         assert_eq!(printed(7, "the quick brown fox\njumps", 20), lines);
+    }
+
+    #[test]
+    fn a_wrapped_plan_keeps_its_tree() {
+        assert_eq!(wrapped("  ├─ Scan orders files=1/2", 20), ["  ├─ Scan orders ", "  │  files=1/2"]);
     }
 
     #[test]

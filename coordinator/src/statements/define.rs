@@ -119,11 +119,11 @@ fn table(
     })
 }
 
-/// To send a table's files elsewhere takes the right to write there.
+/// To send a table's or a view's files elsewhere takes the right to write there.
 pub fn check_paths(planner: &Planner, table: &TableName, properties: &Properties) -> Result<()> {
     for (key, path) in properties.iter().filter(|(key, _)| PATH_PROPERTIES.contains(&key.as_str())) {
         if table.is_temporary() {
-            return Err(Error::invalid(format!("a temporary table cannot have the property '{key}'")));
+            return Err(Error::invalid(format!("what is temporary cannot have the property '{key}'")));
         }
         planner.engine.paths.for_writing(&planner.scope.principal, path)?;
     }
@@ -167,6 +167,7 @@ async fn to_drop(planner: &Planner, name: &Name, if_exists: bool) -> Result<Opti
 
 pub async fn create_view(job: &Job, create: CreateView) -> Result<()> {
     let name = new_name(&job.planner, &create.name, create.temporary).await?;
+    check_paths(&job.planner, &name, &create.properties)?;
     let (if_exists, own_name) = (if_exists(create.if_not_exists, create.or_replace), name.clone());
     let definition = job.plan(move |planner| {
         let resolved = planner.resolve(&create.query);
