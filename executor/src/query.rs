@@ -56,7 +56,7 @@ impl Query {
             sink: start.sink,
             filters: Filters::new(&topology),
             stopped: CancellationToken::new(),
-            span: tracing::error_span!("query", query_id = %start.query_id),
+            span: tracing::error_span!(parent: None, "query", query_id = %start.query_id),
             thread_time: ThreadTime::default(),
             unreachable: OnceLock::new(),
             feeds: OnceLock::new(),

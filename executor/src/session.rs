@@ -61,7 +61,11 @@ impl Applicant<'_> {
             };
             match joined {
                 Ok(session) => {
-                    tracing::info!("joined {url} as executor {}, at {}", session.welcome.executor, self.hello.address);
+                    tracing::info!(
+                        "joined {url} as executor {}, at {}",
+                        session.welcome.executor,
+                        self.hello.address
+                    );
                     let cause = session.follow_orders().await;
                     if draining.is_cancelled() {
                         tracing::info!("left {url}");
@@ -185,5 +189,7 @@ fn obstacle(status: Status) -> Error {
 /// The innermost cause of a failed call. The layers above it say only "transport error".
 pub(crate) fn cause(status: &Status) -> String {
     let causes = std::iter::successors(std::error::Error::source(status), |cause| cause.source());
-    causes.last().map_or_else(|| status.message().to_owned(), ToString::to_string)
+    let cause = causes.last().map_or_else(|| status.message().to_owned(), ToString::to_string);
+    // That is how rustls tells of a process that has died, and it goes on with a link to its own manual.
+    if cause.contains("close_notify") { "its connection closed".into() } else { cause }
 }

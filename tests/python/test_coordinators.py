@@ -3,7 +3,7 @@
 import re
 import signal
 import subprocess
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
@@ -81,23 +81,16 @@ def cluster(request, binary, bucket, tmp_path):
 
 def session_on(cluster, number, stack):
     """Connects through the balancer until it picks that coordinator."""
-    mark, sessions = f"SELECT 'on {number}'", []
-    count = "SELECT count(*) FROM system.queries WHERE sql = 'SELECT ''on " + f"{number}'''"
+    mark, sessions = f"SELECT {number} AS mark", []
 
     def has_landed():
-        sessions.append(Session(cluster.url, HANG_SECONDS, cluster.login))
-        stack.callback(close, sessions[-1])
+        sessions.append(stack.enter_context(Session(cluster.url, HANG_SECONDS, cluster.login)))
         sessions[-1].run(mark)
         with Session(cluster.urls[number], HANG_SECONDS, cluster.login) as direct:
-            return rows_of(direct.run(count)) != [(0,)]
+            return direct.run(f"SELECT 1 FROM system.queries WHERE sql = '{mark}'").num_rows
 
     wait_until("the balancer picks it", has_landed)
     return sessions[-1]
-
-
-def close(session):
-    with suppress(dbapi.Error), session:
-        pass
 
 
 def test_clients_that_reconnect_go_on_when_one_coordinator_is_killed(cluster):

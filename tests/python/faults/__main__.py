@@ -30,6 +30,8 @@ _STORE_FAILURES: tuple[Failure, ...] = (500, 503, "drop", "lose", "cut")
 _SHARE_OF_EACH_FAILURE = 0.15
 # Between one client's statements.
 _PAUSE_SECONDS = 0.3
+# A restart takes with it whatever a process has leaked, so one look at the end would miss most.
+_FAULTS_IN_A_ROUND = 14
 
 say = partial(print, flush=True)
 
@@ -55,32 +57,41 @@ def _run(binary: Path, network: Network, folder: Path, count: int, seed: int) ->
         with Session(hosts.urls[0], HANG_SECONDS, hosts.login) as session:
             Load.create_tables(session)
 
-        load, began = Load(hosts.login), time.monotonic()
+        load, dice, began = Load(hosts.login), random.Random(seed), time.monotonic()
         faults = hosts.faults(partial(_failing, store, random.Random(seed)))
-        events = schedule.draw(faults, count, seed)
-        with load.running(hosts.urls, seed, _PAUSE_SECONDS):
-            wait_until("the load is under way", load.succeeded.total)
-            schedule.play(events, say)
-        say(f"{count} faults in {time.monotonic() - began:.0f} s:")
-        _tally("faults", Counter(event.fault.kind for event in events))
-        _tally("right answers and acknowledged writes", load.succeeded)
-        _tally("errors that a fault explains", load.failed)
-        say(f"  the slowest statement took {load.slowest:.0f} s")
-        if load.violations:
-            return load.violations
+        applied: Counter[str] = Counter()
+        while (remaining := count - applied.total()) > 0:
+            events = schedule.draw(faults, min(remaining, _FAULTS_IN_A_ROUND), dice.getrandbits(32))
+            with load.running(hosts.urls, dice.getrandbits(32), _PAUSE_SECONDS):
+                schedule.play(events, say)
+            applied.update(event.fault.kind for event in events)
+            if problems := load.violations or _after_recovery(hosts, load):
+                return problems
 
-        hosts.wait_until_whole()
         for url in hosts.urls:
             load.check_all(url)
         spilled = sum(host.metrics()["linn_spilled_bytes_total"] for host in hosts.coordinators)
         expect("whether the load spills, so that files can be left over", spilled > 0, True)
-        logs = {host.name: host.log() for host in hosts.all}
-        retries = sum(log.count("starting again") for log in logs.values())
+        retries = sum(host.log().count("starting again") for host in hosts.coordinators)
+        say(f"In {time.monotonic() - began:.0f} s:")
+        _tally("faults", applied)
+        _tally("right answers and acknowledged writes", load.succeeded)
+        _tally("errors that a fault explains", load.failed)
         say(f"  {retries} retries after the loss of an executor")
-        with suppress(TimeoutError):
-            wait_until("nothing is left over", lambda: not hosts.leftovers())
-        panics = [f"{name} panicked" for name, log in logs.items() if "panicked" in log]
-        return [*hosts.leftovers(), *panics]
+        say(f"  the slowest statement took {load.slowest:.0f} s")
+        return _after_recovery(hosts, load)
+
+
+def _after_recovery(hosts: Hosts, load: Load) -> list[str]:
+    """Checks the cluster while it has neither faults nor clients, and gives what is left over."""
+    hosts.wait_until_whole()
+    with Session(hosts.urls[0], HANG_SECONDS, hosts.login) as session:
+        load.read_ledger(session)
+        load.read_accounts(session)
+    with suppress(TimeoutError):
+        wait_until("nothing is left over", lambda: not hosts.leftovers())
+    panics = [f"{host.name} panicked" for host in hosts.all if "panicked" in host.log()]
+    return [*hosts.leftovers(), *panics]
 
 
 def _tally(what: str, counts: Counter[str]) -> None:

@@ -29,6 +29,7 @@ _ACCOUNTS = 40
 _SPILLED_KEYS = 150_000
 # A lost executor or session, a store or catalog that fails, and a conflict between writers.
 _STATES_OF_FAULTS = {"08006", "08003", "58030", "40001"}
+_STOPPING = "cancelled: the server is stopping"
 
 
 class Violation(Exception):
@@ -198,7 +199,7 @@ class Load:
         except (dbapi.Error, pa.ArrowException, OSError) as error:
             # An error of the connection has no SQLSTATE.
             state = re.search(r"SQLSTATE:? (\w{5})", str(error))
-            if state and state[1] not in _STATES_OF_FAULTS:
+            if state and state[1] not in _STATES_OF_FAULTS and _STOPPING not in str(error):
                 problem = f"no fault explains this error: {error}"
         except Exception as error:
             problem = f"{type(error).__name__}: {error}"

@@ -195,7 +195,7 @@ async fn a_global_filter_has_the_keys_of_all_executors() {
     }
     let (warehouse, pattern) =
         (Warehouse::open(folder).await.unwrap(), format!("{}/*.parquet", folder.display()));
-    let table = warehouse.open_files(&pattern, Arc::new(|_| Ok(()))).await.unwrap();
+    let table = warehouse.open_files(&pattern, &Default::default(), Arc::new(|_| Ok(()))).await.unwrap();
     let files = Arc::new(table.prune(&[]).await.unwrap());
 
     let mut plan = Plan::default();
@@ -216,8 +216,7 @@ async fn a_global_filter_has_the_keys_of_all_executors() {
     // Scans wait only so long, so on a busy machine a run may go unfiltered; it must never lose a match.
     let stages = plan.finish(join);
     for _ in 0..5 {
-        let query =
-            fixture.run_over(&stages, &[Source::Lake(files.clone())]).await;
+        let query = fixture.run_over(&stages, &[Source::Lake(files.clone())]).await;
         let monitor = query.monitor();
         let numbers = numbers_of(query).await.unwrap();
         assert!(numbers.into_iter().sorted().eq((0..50).flat_map(|number| [number; 6])));

@@ -23,6 +23,7 @@ fn files(buckets: u32, files: impl IntoIterator<Item = (i32, u64)>) -> Source {
         facts: ScanFacts { parts: vec![part], ..ScanFacts::default() },
         spec: ScanSpec::new(Default::default(), Arc::new(Schema::empty()), FileFormat::Parquet),
         splits: files.into_iter().map(split).collect(),
+        pin: None,
     }))
 }
 
