@@ -31,10 +31,10 @@ def cell(value):
 
 
 def run_case(session, name, write_mode="copy-on-write", namespace="default"):
-    """`namespace` is the session's own, for the procedures whose arguments name `default`."""
+    """`namespace` is the session's own, for the statements that name `default`."""
     text = (CHECKOUT / "tests/cases" / name).read_text()
     text = text.replace("'copy-on-write'", f"'{write_mode}'")
-    for words, sql, expected in records(text.replace("'default.", f"'{namespace}.")):
+    for words, sql, expected in records(re.sub(r"(?<=['.])default\.", f"{namespace}.", text)):
         match words:
             case ["statement", "ok"]:
                 session.run(sql)

@@ -143,8 +143,6 @@ pub(crate) trait Catalog: Send + Sync {
     /// False if it exists already.
     async fn create_namespace(&self, namespace: &str, properties: &Properties) -> Result<bool>;
 
-    async fn alter_namespace(&self, namespace: &str, set: &Properties, unset: &[String]) -> Result<()>;
-
     /// Without `cascade`, a namespace that holds anything is refused. None may be nested in it.
     async fn drop_namespace(&self, namespace: &str, cascade: bool) -> Result<()>;
 

@@ -69,10 +69,6 @@ impl Catalog for Unreliable {
         self.inner.create_namespace(namespace, properties).await
     }
 
-    async fn alter_namespace(&self, namespace: &str, set: &Properties, unset: &[String]) -> Result<()> {
-        self.inner.alter_namespace(namespace, set, unset).await
-    }
-
     async fn drop_namespace(&self, namespace: &str, cascade: bool) -> Result<()> {
         self.inner.drop_namespace(namespace, cascade).await
     }

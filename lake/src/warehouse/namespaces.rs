@@ -79,19 +79,15 @@ impl Warehouse {
         }
     }
 
-    pub async fn namespace_properties(&self, catalog: &str, name: &Name) -> Result<Properties> {
-        let namespace = self.namespace(catalog, name).await?;
-        Ok(self.catalog_of(catalog)?.namespace_properties(&namespace).await?.unwrap_or_default())
-    }
-
-    pub async fn alter_namespace(&self, catalog: &str, name: &Name, set: &Properties, unset: &[String]) -> Result<()> {
-        let namespace = self.stored_namespace(catalog, name).await?;
-        self.catalog_of(catalog)?.alter_namespace(&namespace, set, unset).await
-    }
-
     /// With `cascade`, its tables and views are dropped too. Their files stay. Nested namespaces have rights of
     /// their own, so they never go with it.
-    pub async fn drop_namespace(&self, catalog: &str, name: &Name, if_exists: bool, cascade: bool) -> Result<()> {
+    pub async fn drop_namespace(
+        &self,
+        catalog: &str,
+        name: &Name,
+        if_exists: bool,
+        cascade: bool,
+    ) -> Result<()> {
         let namespace = match self.namespace(catalog, name).await {
             Ok(namespace) => namespace,
             Err(error) => return excuse(error, ErrorKind::UnknownObject, if_exists),
@@ -100,7 +96,8 @@ impl Warehouse {
             return Err(Error::invalid(format!("the namespace `{DEFAULT_NAMESPACE}` cannot be dropped")));
         }
         let inside = format!("{namespace}.");
-        if let Some(nested) = self.namespaces(catalog).await?.iter().find(|other| other.starts_with(&inside)) {
+        if let Some(nested) = self.namespaces(catalog).await?.iter().find(|other| other.starts_with(&inside))
+        {
             return Err(Error::invalid(format!(
                 "namespace `{namespace}` is not empty: it holds namespace `{nested}`; drop that first"
             )));

@@ -208,14 +208,6 @@ impl Catalog for RestCatalog {
         }
     }
 
-    async fn alter_namespace(&self, namespace: &str, set: &Properties, unset: &[String]) -> Result<()> {
-        let url = format!("{}/properties", self.routes().await?.namespace(namespace)?);
-        self.change(Request::post(url, json!({"updates": set, "removals": unset})))
-            .await?
-            .accepted()
-            .map(drop)
-    }
-
     async fn drop_namespace(&self, namespace: &str, cascade: bool) -> Result<()> {
         for held in self.list(namespace).await? {
             if !cascade {

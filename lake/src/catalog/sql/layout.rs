@@ -80,7 +80,9 @@ pub(super) async fn lay_out(database: &Database, catalog: &str) -> Result<()> {
         rows.session.rows(statement, &[]).await?;
     }
     let typed = match rows.session.is_postgres() {
-        true => "SELECT 'yes' FROM pg_attribute WHERE attrelid = 'iceberg_tables'::regclass AND attname = 'iceberg_type'",
+        true => {
+            "SELECT 'yes' FROM pg_attribute WHERE attrelid = 'iceberg_tables'::regclass AND attname = 'iceberg_type'"
+        }
         false => "SELECT 'yes' FROM pragma_table_info('iceberg_tables') WHERE name = 'iceberg_type'",
     };
     if !rows.session.any(typed, &[]).await? {
@@ -123,19 +125,14 @@ impl Rows<'_> {
 
     /// It also makes the namespace exist.
     pub async fn set_properties(&mut self, namespace: &str, properties: &Properties) -> Result<()> {
-        let sql = "INSERT INTO iceberg_namespace_properties (catalog_name, namespace, property_key, property_value)
+        let sql =
+            "INSERT INTO iceberg_namespace_properties (catalog_name, namespace, property_key, property_value)
                    VALUES ($1, $2, $3, $4)
                    ON CONFLICT (catalog_name, namespace, property_key) DO UPDATE SET property_value = $4";
         for (key, value) in properties {
             self.session.rows(sql, &[self.catalog, namespace, key, value]).await?;
         }
         self.session.rows(sql, &[self.catalog, namespace, EXISTS, "true"]).await.map(drop)
-    }
-
-    pub async fn unset_property(&mut self, namespace: &str, key: &str) -> Result<()> {
-        let sql =
-            "DELETE FROM iceberg_namespace_properties WHERE catalog_name = $1 AND namespace = $2 AND property_key = $3";
-        self.session.rows(sql, &[self.catalog, namespace, key]).await.map(drop)
     }
 
     pub async fn delete_namespace(&mut self, namespace: &str) -> Result<()> {
@@ -185,15 +182,21 @@ impl Rows<'_> {
             "UPDATE iceberg_tables SET previous_metadata_location = $4, metadata_location = $5",
             "AND metadata_location = $4 RETURNING table_name"
         );
-        let view =
-            on_row!("UPDATE linn_views SET metadata_location = $5", "AND metadata_location = $4 RETURNING table_name");
+        let view = on_row!(
+            "UPDATE linn_views SET metadata_location = $5",
+            "AND metadata_location = $4 RETURNING table_name"
+        );
         Ok(self.session.any(table, &values).await? || self.session.any(view, &values).await?)
     }
 
     pub async fn rename(&mut self, from: &Ident, to: &Ident) -> Result<bool> {
         let values = [self.catalog, &from.namespace, &from.name, &to.namespace, &to.name];
-        let table = on_row!("UPDATE iceberg_tables SET table_namespace = $4, table_name = $5", "RETURNING table_name");
-        let view = on_row!("UPDATE linn_views SET table_namespace = $4, table_name = $5", "RETURNING table_name");
+        let table = on_row!(
+            "UPDATE iceberg_tables SET table_namespace = $4, table_name = $5",
+            "RETURNING table_name"
+        );
+        let view =
+            on_row!("UPDATE linn_views SET table_namespace = $4, table_name = $5", "RETURNING table_name");
         Ok(self.session.any(table, &values).await? || self.session.any(view, &values).await?)
     }
 

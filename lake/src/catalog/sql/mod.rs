@@ -19,8 +19,8 @@ use uuid::Uuid;
 pub(crate) use self::database::Database;
 use self::layout::Rows;
 use super::{
-    CACHED_ENTRIES, Catalog, CommitError, Entry, Ident, Properties, RelationKind, Site, TableCommit, Versioned,
-    dropped, not_empty,
+    CACHED_ENTRIES, Catalog, CommitError, Entry, Ident, Properties, RelationKind, Site, TableCommit,
+    Versioned, dropped, not_empty,
 };
 use crate::iceberg::metadata;
 use crate::storage::Storage;
@@ -49,7 +49,14 @@ struct Swap {
 
 impl SqlCatalog {
     pub fn new(database: Database, stored_name: String, root: String, storage: Storage) -> Self {
-        Self { database, laid_out: OnceCell::new(), stored_name, root, storage, parsed: Cache::new(CACHED_ENTRIES) }
+        Self {
+            database,
+            laid_out: OnceCell::new(),
+            stored_name,
+            root,
+            storage,
+            parsed: Cache::new(CACHED_ENTRIES),
+        }
     }
 
     async fn ready(&self) -> Result<&Database> {
@@ -116,7 +123,8 @@ impl SqlCatalog {
             let has_moved = match previous {
                 Some(previous) => rows.swap(ident, previous, next.location()).await?,
                 None => {
-                    occupant(&mut rows, ident).await?.is_none() && rows.insert(ident, kind, next.location()).await?
+                    occupant(&mut rows, ident).await?.is_none()
+                        && rows.insert(ident, kind, next.location()).await?
                 }
             };
             if !has_moved {
@@ -150,16 +158,6 @@ impl Catalog for SqlCatalog {
         rows.session.commit().await.map(|()| true)
     }
 
-    async fn alter_namespace(&self, namespace: &str, set: &Properties, unset: &[String]) -> Result<()> {
-        let mut rows = self.begin(true).await?;
-        rows.properties(namespace).await?.ok_or_else(|| dropped(namespace))?;
-        for key in unset {
-            rows.unset_property(namespace, key).await?;
-        }
-        rows.set_properties(namespace, set).await?;
-        rows.session.commit().await
-    }
-
     async fn drop_namespace(&self, namespace: &str, cascade: bool) -> Result<()> {
         let mut rows = self.begin(true).await?;
         if !cascade && let Some(held) = rows.list(namespace).await?.first() {
@@ -179,8 +177,12 @@ impl Catalog for SqlCatalog {
             return Ok(Some(entry));
         }
         let entry = match kind {
-            RelationKind::Table => metadata::read_table(&self.storage, current).await.map(Arc::new).map(Entry::Table),
-            RelationKind::View => metadata::read_view(&self.storage, current).await.map(Arc::new).map(Entry::View),
+            RelationKind::Table => {
+                metadata::read_table(&self.storage, current).await.map(Arc::new).map(Entry::Table)
+            }
+            RelationKind::View => {
+                metadata::read_view(&self.storage, current).await.map(Arc::new).map(Entry::View)
+            }
         };
         let entry = entry.map_err(|error| error.context(format!("{kind} `{ident}`")))?;
         self.parsed.insert(ident.clone(), entry.clone());
@@ -258,5 +260,10 @@ fn expired_files(before: &TableMetadata, after: &TableMetadata) -> Vec<String> {
         return Vec::new();
     }
     let is_kept = |file: &String| after.metadata_log().iter().any(|entry| entry.metadata_file == *file);
-    before.metadata_log().iter().map(|entry| entry.metadata_file.clone()).filter(|file| !is_kept(file)).collect()
+    before
+        .metadata_log()
+        .iter()
+        .map(|entry| entry.metadata_file.clone())
+        .filter(|file| !is_kept(file))
+        .collect()
 }
