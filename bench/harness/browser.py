@@ -74,6 +74,7 @@ def main() -> None:
         run(page, f"{SHOP}; {SHOP_QUERY}")
         page.get_by_role("link", name="Details").click()
         page.locator(".canvas path").first.wait_for(state="attached")
+        page.mouse.move(0, 0)
         page.screenshot(path=arguments.picture, full_page=True)
 
 

@@ -23,7 +23,7 @@ fn linn(folder: &Path, arguments: &[&str]) -> Command {
 
 #[track_caller]
 fn fails(linn: &mut Command, status: i32, words: &str) {
-    let Output { status: found, stderr, .. } = linn.output().unwrap();
+    let Output { status: found, stderr, .. } = linn.output().expect("the linn binary starts");
     let message = String::from_utf8_lossy(&stderr);
     assert!(found.code() == Some(status) && message.contains(words), "{linn:?}: {found}: {message}");
 }

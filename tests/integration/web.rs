@@ -14,20 +14,21 @@ fn http(address: &str, path: &str, headers: &[&str], body: Option<&str>) -> (u16
     let body = body.unwrap_or_default();
     let (host, length) = (format!("Host: {address}"), format!("Content-Length: {}", body.len()));
     let defaults = [host.as_str(), &length, "Content-Type: application/json", "Connection: close"];
-    let is_given = |default: &str| headers.iter().any(|header| header.split(':').next() == default.split(':').next());
+    let is_given =
+        |default: &str| headers.iter().any(|header| header.split(':').next() == default.split(':').next());
     for header in headers.iter().chain(defaults.iter().filter(|default| !is_given(default))) {
         request += &format!("{header}\r\n");
     }
-    let mut connection = TcpStream::connect(address).unwrap();
-    connection.write_all(format!("{request}\r\n{body}").as_bytes()).unwrap();
-    let answer = std::io::read_to_string(connection).unwrap();
-    (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.to_owned())
+    let mut connection = TcpStream::connect(address).expect("the port is open");
+    connection.write_all(format!("{request}\r\n{body}").as_bytes()).expect("the request is sent");
+    let answer = std::io::read_to_string(connection).expect("an answer");
+    (answer[9..12].parse().expect("a status"), answer.split_once("\r\n\r\n").expect("a body").1.to_owned())
 }
 
 fn metric(address: &str, name: &str) -> f64 {
     let (_, text) = http(address, "/metrics", &[], None);
     let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
-    value.unwrap_or_else(|| panic!("no {name} in\n{text}")).parse().unwrap()
+    value.unwrap_or_else(|| panic!("no {name} in\n{text}")).parse().expect("a number")
 }
 
 #[test]
@@ -54,11 +55,17 @@ fn probes_and_metrics_follow_the_cluster() {
 fn another_site_cannot_use_a_server_without_users() {
     let server = Server::start(LINN, 0);
     let address = server.http_address();
-    let create = |headers: &[&str]| http(&address, "/api/sql", headers, Some(r#"{"sql":"CREATE TABLE t (n int)"}"#));
+    let create =
+        |headers: &[&str]| http(&address, "/api/sql", headers, Some(r#"{"sql":"CREATE TABLE t (n int)"}"#));
     let rebound = ["Host: rebound.example", "Origin: http://rebound.example", "Sec-Fetch-Site: same-origin"];
     assert_eq!(create(&rebound).0, 403);
     assert_eq!(http(&address, "/api/overview", &rebound[..1], None).0, 403);
-    for header in ["Origin: http://other.example", "Origin: http://127.0.0.1", "Origin: null", "Sec-Fetch-Site: same-site"] {
+    for header in [
+        "Origin: http://other.example",
+        "Origin: http://127.0.0.1",
+        "Origin: null",
+        "Sec-Fetch-Site: same-site",
+    ] {
         assert_eq!(create(&[header]).0, 403, "{header}");
     }
     assert_eq!(create(&["Content-Type: text/plain"]).0, 415);
@@ -80,7 +87,10 @@ fn the_page_has_the_same_users_and_rights() {
     };
     let basic = |name: &str, password: &str| {
         use base64::Engine;
-        format!("Authorization: Basic {}", base64::prelude::BASE64_STANDARD.encode(format!("{name}:{password}")))
+        format!(
+            "Authorization: Basic {}",
+            base64::prelude::BASE64_STANDARD.encode(format!("{name}:{password}"))
+        )
     };
     let [ann, admin] = ["ann", "admin"].map(|name| {
         let (_, answer) = call(&basic(name, &password_of(name)), "/api/token", Some(""));
@@ -95,7 +105,9 @@ fn the_page_has_the_same_users_and_rights() {
     let listed = |header| call(header, "/api/overview", None).1["queries"].as_array().unwrap().len();
     assert_eq!((listed(&admin), listed(&ann)), (2, 1));
 
-    for header in ["Accept: */*", "Authorization: Bearer linn-1", "Authorization: Basic ?", &basic("ann", "x")] {
+    for header in
+        ["Accept: */*", "Authorization: Bearer linn-1", "Authorization: Basic ?", &basic("ann", "x")]
+    {
         for (path, body) in [("/api/overview", None), (&page, None), ("/api/sql", Some(create.as_str()))] {
             assert_eq!(call(header, path, body).0, 401, "{header} {path}");
         }
@@ -116,6 +128,10 @@ fn a_statement_is_one_line_of_the_log_with_its_id() {
         let lines: Vec<&str> = log.lines().filter(|line| line.contains("forged")).collect();
         assert!(lines.len() == 1 && lines[0].contains("query_id") && lines[0].contains(&id), "{log}");
         let is_json = |line| serde_json::from_str::<Value>(line).is_ok();
-        assert!(log.split_inclusive('\n').filter(|line| line.ends_with('\n')).all(|line| is_json(line) == (format == "json")));
+        assert!(
+            log.split_inclusive('\n')
+                .filter(|line| line.ends_with('\n'))
+                .all(|line| is_json(line) == (format == "json"))
+        );
     }
 }

@@ -37,12 +37,14 @@ def java_17():
     raise AssertionError("this test needs Java 17, on the PATH or in JAVA_HOME")
 
 
-def run_java(source, *arguments, with_driver=True, cwd=None):
+def java_command(source, *arguments, with_driver=True):
     flags = ["--add-opens=java.base/java.nio=ALL-UNNAMED", "-XX:TieredStopAtLevel=1"]
     class_path = ["-cp", jdbc_jar()] if with_driver else []
-    return run(
-        [java_17(), *flags, "-Dfile.encoding=UTF-8", *class_path, source, *arguments], cwd=cwd
-    )
+    return [java_17(), *flags, "-Dfile.encoding=UTF-8", *class_path, source, *arguments]
+
+
+def run_java(source, *arguments, with_driver=True, cwd=None):
+    return run(java_command(source, *arguments, with_driver=with_driver), cwd=cwd)
 
 
 def run_go(source, folder):

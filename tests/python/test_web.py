@@ -1,8 +1,13 @@
-"""The web page, in headless Chromium, over TLS and with users."""
+"""The web page, in headless Chromium, over TLS and with users, and readiness without a catalog."""
+
+import time
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
 
 import pytest
 from playwright.sync_api import expect
 
+from harness import services
 from harness.browser import SHOP, SHOP_QUERY, chromium, run, sign_in, submit
 from harness.server import Server
 
@@ -127,3 +132,28 @@ def test_without_users_there_is_no_sign_in(browser, server):
         page.goto(server.http_url)
         run(page, "SELECT 6 * 7")
         expect(page.locator("#result td")).to_have_text("42")
+
+
+def test_a_coordinator_that_has_lost_its_catalog_is_alive_but_not_ready(binary, tmp_path):
+    def get(path):
+        with closing(HTTPConnection(server.http_url.removeprefix("http://"))) as connection:
+            connection.request("GET", path)
+            answer = connection.getresponse()
+            return answer.status, answer.read().decode()
+
+    def becomes(path, expected):
+        deadline = time.monotonic() + 60
+        while (found := get(path)) != expected:
+            assert time.monotonic() < deadline, found
+            time.sleep(0.2)
+
+    with ExitStack() as stack:
+        with services.postgres() as uri:
+            config = services.postgres_config(uri, tmp_path / "tables")
+            server = stack.enter_context(
+                Server(binary, tmp_path, executors=0, threads=1, config=config)
+            )
+            becomes("/ready", (200, "ready\n"))
+        becomes("/ready", (503, "the catalog cannot be reached\n"))
+        assert get("/health") == (200, "ok\n")
+        assert uri.split(":")[2].partition("@")[0] not in server.log()
