@@ -20,7 +20,7 @@ use crate::scratch::Scratch;
 const TRIFLE: usize = 1 << 14;
 /// An operator needs about this much to work at all, even if it spills. It may overdraw the budget.
 const WORKING_ROOM: usize = 32;
-const OVERDRAFT: usize = 8;
+const OVERDRAFT: usize = 4;
 /// What operators that can spill leave to those that cannot.
 const KEPT_FREE: usize = 16;
 const EXCHANGE_BUFFERS: usize = 4;
@@ -91,7 +91,8 @@ impl Account {
 
     pub fn try_charge(self: &Arc<Self>, bytes: usize) -> Option<Charge> {
         let budget = &self.budget;
-        let fits = budget.buffered.load(Relaxed) + bytes <= budget.limit / EXCHANGE_BUFFERS && budget.try_take(bytes, budget.limit);
+        let fits = budget.buffered.load(Relaxed) + bytes <= budget.limit / EXCHANGE_BUFFERS
+            && budget.try_take(bytes, budget.limit);
         fits.then(|| self.record_charge(bytes))
     }
 
@@ -137,13 +138,19 @@ impl Account {
             return limit.saturating_add(limit / OVERDRAFT);
         }
         if !reservation.consumer().can_spill() {
-            return limit;
+            // It does not fail for memory that others could have done without, but cannot give back just now.
+            let dispensable = budget.spillable.load(Relaxed) + budget.buffered.load(Relaxed);
+            return limit.saturating_add(dispensable.min(limit / OVERDRAFT - limit / KEPT_FREE));
         }
         let (everyone, own) = (budget.spillable.load(Relaxed), *self.spillable.lock());
         let to_share = limit.saturating_sub(budget.used().saturating_sub(everyone)) / 3 * 2;
         let rivals = budget.rivals.load(Relaxed) + usize::from(!budget.is_rival(own));
         let fits = |held: usize, room: usize| held.saturating_add(additional) <= room;
-        if fits(everyone, to_share) || fits(own, to_share / rivals.max(1)) { limit - limit / KEPT_FREE } else { 0 }
+        if fits(everyone, to_share) || fits(own, to_share / rivals.max(1)) {
+            limit - limit / KEPT_FREE
+        } else {
+            0
+        }
     }
 
     fn record(&self, bytes: usize) {
@@ -246,7 +253,10 @@ mod tests {
         sort.try_grow(1200).unwrap();
         assert!(sort.try_grow(10).is_err());
         reserve(&account, "a small sort", true).try_grow(50).unwrap();
-        reserve(&account, "a join", false).try_grow(400).unwrap();
+        // 600 are free, and three sixteenths of the budget may be overdrawn.
+        let merge = reserve(&account, "a merge", false);
+        merge.try_grow(900).unwrap();
+        assert!(merge.try_grow(50).is_err());
     }
 
     #[test]
@@ -278,7 +288,7 @@ mod tests {
     fn a_few_bytes_are_granted_even_when_nothing_is_free() {
         let account = Account::new(budget_of(16 << 20));
         let (sort, count) = (reserve(&account, "a sort", true), reserve(&account, "a count", false));
-        sort.grow(18 << 20);
+        sort.grow(20 << 20);
         count.try_grow(24).unwrap();
         assert!(count.try_grow(4096).is_err());
     }

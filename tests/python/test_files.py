@@ -51,8 +51,8 @@ def test_nested_values_go_both_ways(linn, duck, tmp_path, name):
 
 def test_a_large_file_with_quoted_line_breaks_is_shared_among_executors(linn, duck, tmp_path):
     path = quote(tmp_path / "large.csv")
-    note = "repeat(i || ',x' || chr(10), i % 90)"
-    duck.execute(f"COPY (SELECT i, {note} AS note FROM range(1, 60001) r(i)) TO {path}")
-    digest = f"SELECT count(*), sum(i), sum(length(note)) FROM {path}"
-    assert rows_of(linn.run(digest)) == duck.sql(digest).fetchall()
+    rows = "(SELECT i, repeat(i || ',x' || chr(10), i % 90) AS note FROM range(1, 60001) r(i))"
+    duck.execute(f"COPY {rows} TO {path}")
+    digest = "SELECT count(*), sum(i), sum(length(note)) FROM "
+    assert rows_of(linn.run(digest + path)) == duck.sql(digest + rows).fetchall()
     assert linn.last_query()["executor_tasks"] > 1

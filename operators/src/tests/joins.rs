@@ -255,11 +255,14 @@ async fn a_build_side_that_does_not_fit_is_joined_part_by_part() {
 async fn a_build_side_that_no_hash_splits_is_joined_chunk_by_chunk() {
     // The build side has 0 to 29,999. Of the probe side, 5 is in its first chunk, 29,998 in its last, and -1 in none.
     let counts = [2, 3, 30_000, 30_001, 2, 2, 1, 29_998, 3, 30_000];
-    for ((kind, expected), has_key) in KINDS.into_iter().zip(counts).flat_map(|case| [(case, true), (case, false)]) {
+    for ((kind, expected), has_key) in
+        KINDS.into_iter().zip(counts).flat_map(|case| [(case, true), (case, false)])
+    {
         let mut stage = Stage::with_memory(150_000);
         let probe = stage.input(&table([("p", longs([7; 3])), ("x", longs([5, -1, 29_998]))]), 2);
-        let build = stage.input(&table([("b", longs([7; 30_000])), ("y", longs(0..30_000))]), 1000);
-        let mut join = plan::Join { condition: Some(encode(&col("x").eq(col("y")))), ..join_on(kind, "p", "b") };
+        let build = stage.input(&table([("b", longs(vec![7; 30_000])), ("y", longs(0..30_000))]), 1000);
+        let mut join =
+            plan::Join { condition: Some(encode(&col("x").eq(col("y")))), ..join_on(kind, "p", "b") };
         join.keys.retain(|_| has_key);
         let join = stage.add(Operator::Join(join), &[probe, build], &bigints(&[]));
         let prepared = stage.prepare(1);

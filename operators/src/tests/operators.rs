@@ -350,13 +350,15 @@ async fn a_moving_variance_recovers_from_an_infinity() {
 }
 
 #[tokio::test]
-async fn the_peers_of_a_range_frame_are_counted_in_the_pool() {
+async fn the_peers_of_a_range_frame_spill() {
     let mut stage = Stage::with_memory(200_000);
     let input = stage.series("n", 1, 0, 50_000);
     let mut count = WindowFunction::new(registry().udaf("count").unwrap(), vec![col("n")]);
     count.params.order_by = vec![col("n").sort(true, false)];
     count.params.window_frame = WindowFrame::new(Some(false));
     let window = plan::Window { functions: vec![named("w", &count.into())] };
-    stage.add(Operator::Window(window), &[input], &bigints(&["w"]));
-    assert!(stage.try_run().await.unwrap_err().message.contains("window partition"));
+    let node = stage.add(Operator::Window(window), &[input], &bigints(&["w"]));
+    let prepared = stage.prepare(1);
+    assert_eq!(read(&prepared, 0).await.unwrap(), vec!["50000"; 50_000]);
+    assert!(prepared.metrics()[node as usize].spilled_bytes > 0);
 }

@@ -29,6 +29,8 @@ pub(super) struct WholePartitions {
     /// Has those rows instead, once they have not fitted.
     spilled: Option<PartitionWriter>,
     finished: BatchStream,
+    /// The first rows of the next window partition. They ask for memory once `finished` has given its own back.
+    waiting: Option<RecordBatch>,
 }
 
 impl Producer for WholePartitions {
@@ -37,6 +39,9 @@ impl Producer for WholePartitions {
             return Ok(Some(batch));
         }
         self.finished = stream::empty().boxed();
+        if let Some(batch) = self.waiting.take() {
+            self.hold(batch).await?;
+        }
         let Some(input) = &mut self.input else { return Ok(None) };
         let Some(batch) = input.try_next().await? else {
             self.input = None;
@@ -49,9 +54,14 @@ impl Producer for WholePartitions {
         };
         self.hold(batch.slice(0, first)).await?;
         let ended = self.end_partition().await?;
-        let within = self.evaluate(batch.slice(first, last - first), starts.windows(2).map(|run| run[1] - run[0]).collect()).await?;
+        let within = self
+            .evaluate(
+                batch.slice(first, last - first),
+                starts.windows(2).map(|run| run[1] - run[0]).collect(),
+            )
+            .await?;
         self.finished = ended.chain(stream::iter([Ok(within)])).boxed();
-        self.hold(batch.slice(last, batch.num_rows() - last)).await?;
+        self.waiting = Some(batch.slice(last, batch.num_rows() - last));
         Ok(Some(no_rows()))
     }
 }
@@ -67,6 +77,7 @@ impl WholePartitions {
             memory: scope.task.reserve_spillable("window partition"),
             spilled: None,
             finished: stream::empty().boxed(),
+            waiting: None,
         }
     }
 
@@ -76,7 +87,8 @@ impl WholePartitions {
             return spilled.write(&batch);
         }
         // Once for the batch, and once for its copy when the partition is put together.
-        let fits = self.memory.try_grow(2 * get_record_batch_memory_size(&batch) + VALUE_BYTES * batch.num_rows());
+        let fits =
+            self.memory.try_grow(2 * get_record_batch_memory_size(&batch) + VALUE_BYTES * batch.num_rows());
         self.held.push(batch);
         if fits.is_err() {
             let spilled = self.spilled.insert(PartitionWriter::new(&self.window, &self.scope));

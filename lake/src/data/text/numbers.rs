@@ -37,20 +37,32 @@ pub(super) fn is_long(text: &[u8]) -> bool {
 
 /// The text with a decimal point and without groups, unless those are not groups of three digits.
 pub(super) fn plain(text: &str, decimal_comma: bool) -> Option<Cow<'_, str>> {
-    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'+') || byte == b'.' && !decimal_comma;
+    let is_plain = |byte: u8| {
+        byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'+') || byte == b'.' && !decimal_comma
+    };
     if text.bytes().all(is_plain) {
         return Some(text.into());
     }
     let (mark, separator) = if decimal_comma { (',', '.') } else { ('.', ',') };
-    let (sign, unsigned) = text.strip_prefix(['-', '\u{2212}']).map_or(("", text), |unsigned| ("-", unsigned));
-    let (whole, fraction) = unsigned.split_once(mark).map_or((unsigned, None), |(whole, rest)| (whole, Some(rest)));
+    let (sign, unsigned) =
+        text.strip_prefix(['-', '\u{2212}']).map_or(("", text), |unsigned| ("-", unsigned));
+    let (whole, fraction) =
+        unsigned.split_once(mark).map_or((unsigned, None), |(whole, rest)| (whole, Some(rest)));
     // Without a fraction, digits with spaces between them are more often a telephone number.
-    let separates = |c| c == separator || matches!(c, '\'' | '\u{2019}' | '\u{a0}' | '\u{202f}') || c == ' ' && fraction.is_some();
+    let separates = |c| {
+        c == separator
+            || matches!(c, '\'' | '\u{2019}' | '\u{a0}' | '\u{202f}')
+            || c == ' ' && fraction.is_some()
+    };
     let mut groups = whole.split(separates);
     let first = groups.next()?;
     let mut plain = format!("{sign}{first}");
     for group in groups {
-        if group.len() != 3 || !(1..=3).contains(&first.len()) || first.starts_with('0') {
+        if group.len() != 3
+            || !group.bytes().all(|byte| byte.is_ascii_digit())
+            || !(1..=3).contains(&first.len())
+            || first.starts_with('0')
+        {
             return None;
         }
         plain.push_str(group);
