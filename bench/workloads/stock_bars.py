@@ -90,10 +90,10 @@ def _writes(bench: Bench, title: str, picked: set[int]) -> None:
                 source = f"parquet.`{file}`" if "spark" in name else quote(file)
                 if name == spark and "zoned" in targets:
                     timed(f"CREATE TABLE zoned {_BUCKETED} AS {with_zone(source)}")
-                for work, run, expected in [
-                    *([("load", partial(_load_once, timed, source), loaded)] * (_LOAD in picked)),
-                    *((work, run, merged) for work, run in _merges(timed, targets)),
-                ]:
+                works = [(work, run, merged) for work, run in _merges(timed, targets)]
+                if _LOAD in picked:
+                    works.insert(0, ("load", partial(_load_once, timed, source), loaded))
+                for work, run, expected in works:
                     timing = timings.setdefault(work, {})[name] = measure(run, expected, bench.runs)
                     report.progress(f"{work}: {name} {report.milliseconds(timing.seconds)}")
                     if timing.problem and "spark" not in name:

@@ -152,6 +152,11 @@ def test_parameters_are_values_wherever_they_stand(linn):
         sql = "SELECT id, name FROM t WHERE id > ? ORDER BY id"
         assert found(sql, 7) == [(8, "newer"), (400, rows[3][1])]
 
+        with pytest.raises(dbapi.Error, match="row 2 of the batch failed, and the rows") as caught:
+            cursor.executemany("UPDATE t SET id = id / ? WHERE id > 8", [(2,), (0,)])
+        assert "Nothing was committed" not in str(caught.value)
+        assert found(sql, 8) == [(200, rows[3][1])]
+
 
 def test_an_upload_loses_no_digit(linn):
     def upload(digits):

@@ -60,7 +60,9 @@ impl Writing {
     pub async fn finish(self, job: &Job) -> Result<Finished> {
         Ok(match self {
             Self::Nothing => Finished::default(),
-            Self::Metadata(write) => Finished { written: commit(job, write, Vec::new()).await?, monitor: None },
+            Self::Metadata(write) => {
+                Finished { written: commit(job, write, Vec::new()).await?, monitor: None }
+            }
             Self::Table(planned, mut write) => {
                 let (reports, monitor) = fill(job, &planned, &mut write).await?;
                 Finished { written: commit(job, write, reports).await?, monitor: Some(monitor) }
@@ -123,11 +125,17 @@ async fn fill(job: &Job, planned: &Planned, write: &mut Write) -> Result<(Vec<Ve
     Ok((reports, monitor))
 }
 
-async fn reports(job: &Job, planned: &Planned, sink: &SinkSpec) -> Result<(Vec<Vec<u8>>, QueryMonitor, bool)> {
+async fn reports(
+    job: &Job,
+    planned: &Planned,
+    sink: &SinkSpec,
+) -> Result<(Vec<Vec<u8>>, QueryMonitor, bool)> {
     let done = job.reports(planned, sink).await.map_err(uncommitted)?;
     Ok((done.reports, done.monitor, done.retried))
 }
 
+const UNCOMMITTED: &str = "\nNothing was committed.";
+
 fn uncommitted(error: Error) -> Error {
-    Error { message: format!("{}\nNothing was committed.", error.message), ..error }
+    Error { message: format!("{}{UNCOMMITTED}", error.message), ..error }
 }

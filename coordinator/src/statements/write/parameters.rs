@@ -9,6 +9,7 @@ use linn_common::{Error, Result};
 use linn_planner::bind::{parameter_types, takes_batch};
 use linn_planner::sql::Statement;
 
+use super::UNCOMMITTED;
 use super::plan::{existing_table, filled_by, plan};
 use crate::planning::{Bound, Planner, Supplied, wait};
 use crate::statements::{self, Job};
@@ -41,7 +42,9 @@ fn types(planner: &Planner, statement: &Statement) -> Result<Vec<DataType>> {
     if let Statement::Explain { statement, .. } = statement {
         return types(planner, statement);
     }
-    let Some(query) = statement.query() else { return Ok(vec![DataType::Utf8View; statement.parameter_count()]) };
+    let Some(query) = statement.query() else {
+        return Ok(vec![DataType::Utf8View; statement.parameter_count()]);
+    };
     let resolved = planner.resolve(query);
     let target = match statement {
         Statement::Insert(insert) => {
@@ -58,7 +61,9 @@ fn types(planner: &Planner, statement: &Statement) -> Result<Vec<DataType>> {
 pub async fn run_with(job: Arc<Job>, statement: Statement, values: RecordBatch) -> Result<Outcome> {
     let (wanted, given) = (statement.parameter_count(), values.num_columns());
     if wanted != given {
-        return Err(Error::invalid(format!("the statement needs values for {wanted} parameters, but got {given}")));
+        return Err(Error::invalid(format!(
+            "the statement needs values for {wanted} parameters, but got {given}"
+        )));
     }
     let with_row = |row: usize| -> Result<Statement> {
         let values = values.columns().iter().map(|column| ScalarValue::try_from_array(column, row));
@@ -68,20 +73,30 @@ pub async fn run_with(job: Arc<Job>, statement: Statement, values: RecordBatch) 
     if rows == 1 {
         return statements::run(job, with_row(0)?, None).await;
     }
-    let (whole, batch) = (statement.clone(), Supplied::rows("parameters", values.schema(), vec![values.clone()]));
-    let at_once = job.plan(move |planner| takes_batch(&whole).then(|| plan(planner, &whole, Some(batch))).transpose());
+    let (whole, batch) =
+        (statement.clone(), Supplied::rows("parameters", values.schema(), vec![values.clone()]));
+    let at_once =
+        job.plan(move |planner| takes_batch(&whole).then(|| plan(planner, &whole, Some(batch))).transpose());
     if let Some(writing) = at_once.await? {
         return Ok(writing.finish(&job).await?.into());
     }
     let mut total = 0;
     for row in 0..rows {
         let failed = |error: Error| {
-            let before = if row == 0 { "" } else { ", and the rows before it were committed" };
-            error.context(format!("row {} of the batch failed{before}", row + 1))
+            if row == 0 {
+                return error.context("row 1 of the batch failed");
+            }
+            let error = Error { message: error.message.trim_end_matches(UNCOMMITTED).to_owned(), ..error };
+            error.context(format!(
+                "row {} of the batch failed, and the rows before it were committed",
+                row + 1
+            ))
         };
         match statements::run(Arc::clone(&job), with_row(row)?, None).await.map_err(failed)? {
             Outcome::Done { written_rows } => total += written_rows,
-            Outcome::Rows(_) => return Err(Error::invalid("a statement with a result takes one row of values")),
+            Outcome::Rows(_) => {
+                return Err(Error::invalid("a statement with a result takes one row of values"));
+            }
         }
     }
     Ok(Outcome::Done { written_rows: total })
