@@ -3,6 +3,7 @@
 import statistics
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import duckdb
@@ -36,7 +37,7 @@ def csv_load(bench: Bench) -> None:
     ):
         duck.execute(f"ATTACH {quote(Path(name) / 'duck.db')} AS disk; USE disk")
         parquet = quote(Path(name) / "duck.parquet")
-        ways = {
+        ways: dict[str, Callable[[], object]] = {
             "linn, into Iceberg": lambda: session.run(load),
             "DuckDB, into its database file": lambda: duck.execute(f"{load}; CHECKPOINT"),
             "DuckDB, into Parquet with zstd": lambda: duck.execute(

@@ -21,7 +21,8 @@ impl Local {
         share.cache.start()?;
         options.cluster.secret = link.secret.clone();
         options.cluster.tls = link.tls.clone();
-        let coordinator = Coordinator::open(share.resources.clone(), options).await.map_err(Failure::plain)?;
+        let coordinator =
+            Coordinator::open(share.resources.clone(), options).await.map_err(Failure::plain)?;
         Ok(Self { coordinator, children: Children::default() })
     }
 

@@ -30,7 +30,9 @@ pub fn target(flags: &Sql, config: &Config) -> Result<Option<Target>, Failure> {
         (true, _) => Tls::for_client(&trust).map_err(Failure::usage)?,
         (false, None) => Tls::default(),
         (false, Some(_)) => {
-            return Err(Failure::Usage(format!("--tls-ca is set, but {url} has no TLS; use grpc+tls://{address}")));
+            return Err(Failure::Usage(format!(
+                "--tls-ca is set, but {url} has no TLS; use grpc+tls://{address}"
+            )));
         }
     };
     let endpoint = tls.endpoint(address).map_err(Failure::usage)?;
@@ -42,7 +44,8 @@ pub fn target(flags: &Sql, config: &Config) -> Result<Option<Target>, Failure> {
 fn basic(user: &str, config: &Config) -> Result<AsciiMetadataValue, Failure> {
     let password = config.password()?.map_or_else(|| prompt(&format!("Password for {user}: ")), Ok)?;
     let header = format!("Basic {}", STANDARD.encode(format!("{user}:{}", password.expose())));
-    let mut header: AsciiMetadataValue = header.parse().map_err(|error| Failure::failed("cannot sign in", error))?;
+    let mut header: AsciiMetadataValue =
+        header.parse().map_err(|error| Failure::failed("cannot sign in", error))?;
     header.set_sensitive(true);
     Ok(header)
 }
@@ -59,9 +62,12 @@ pub fn parse_url(url: &str) -> Result<(&str, bool), Failure> {
         return Err(Failure::Usage("a URL cannot hold credentials; use --user and LINN_PASSWORD".into()));
     }
     let (scheme, address) = url.trim_end_matches('/').split_once("://").unwrap_or_default();
-    let has_port = address.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
+    let has_port =
+        address.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
     match scheme {
         "grpc" | "grpc+tls" if has_port => Ok((address, scheme == "grpc+tls")),
-        _ => Err(Failure::Usage(format!("`{url}` is not of the form grpc://HOST:PORT or grpc+tls://HOST:PORT"))),
+        _ => Err(Failure::Usage(format!(
+            "`{url}` is not of the form grpc://HOST:PORT or grpc+tls://HOST:PORT"
+        ))),
     }
 }

@@ -16,7 +16,9 @@ pub fn add(flags: AddUser) -> Result<(), Failure> {
     let name = &flags.name;
     // Basic authentication ends the name at the first colon.
     if name.is_empty() || name.contains(|letter: char| letter == ':' || letter.is_control()) {
-        return Err(Failure::Usage("a user's name cannot be empty, or hold `:` or a control character".into()));
+        return Err(Failure::Usage(
+            "a user's name cannot be empty, or hold `:` or a control character".into(),
+        ));
     }
     let path = flags.config.as_deref().unwrap_or(Path::new("the new user"));
     let text = match flags.config.as_ref().map(std::fs::read_to_string) {
@@ -41,8 +43,12 @@ pub fn add(flags: AddUser) -> Result<(), Failure> {
     if flags.config.is_none() {
         return std::io::stdout().write_all(text.as_bytes()).map_err(|_| Failure::ClosedPipe);
     }
-    replace_file(path, &text).map_err(|error| Failure::failed(format!("cannot write {}", path.display()), error))?;
-    crate::say(format_args!("Added `{name}` to {}. A running server sees it after a restart.", path.display()));
+    replace_file(path, &text)
+        .map_err(|error| Failure::failed(format!("cannot write {}", path.display()), error))?;
+    crate::say(format_args!(
+        "Added `{name}` to {}. A running server sees it after a restart.",
+        path.display()
+    ));
     Ok(())
 }
 
@@ -54,7 +60,9 @@ fn entry(flags: &AddUser) -> Result<Table, Failure> {
             user[key] = value(Array::from_iter(grants));
         }
     }
-    for (key, is_given) in [("admin", flags.admin), ("read-paths", flags.read_paths), ("write-paths", flags.write_paths)] {
+    for (key, is_given) in
+        [("admin", flags.admin), ("read-paths", flags.read_paths), ("write-paths", flags.write_paths)]
+    {
         if is_given {
             user[key] = value(true);
         }

@@ -15,5 +15,5 @@ pub use layout::{Clustering, PartitionField, PartitionGroup, ScanPart, SortColum
 pub use nearest::{did_you_mean, nearest};
 pub use secret::Secret;
 pub use sendable::Sendable;
-pub use units::{Bytes, Period};
 pub use statistics::{ColumnStatistics, ScanFacts};
+pub use units::{Bytes, Period};

@@ -138,7 +138,8 @@ impl Admission {
             }
             for _ in running.values().sum()..most {
                 let waiting = state.queued.iter().filter(|(_, (claim, _))| claim.lane == lane);
-                let ranked = waiting.map(|(&number, (claim, _))| (running.get(&claim.user).map_or(0, |n| *n), number));
+                let ranked =
+                    waiting.map(|(&number, (claim, _))| (running.get(&claim.user).map_or(0, |n| *n), number));
                 let Some((_, number)) = ranked.min().filter(|&(own, _)| own < most_each) else { break };
                 let Some((claim, caller)) = state.queued.remove(&number) else { break };
                 *running.entry(Arc::clone(&claim.user)).or_default() += 1;
@@ -159,9 +160,11 @@ impl State {
 
     /// Moves the queries that have turned out long to their lane, as far as it holds them.
     fn move_over(&mut self, now: Instant, most: usize, most_each: usize) {
-        let is_overdue = |(claim, since): &(Claim, Instant)| claim.lane == Lane::Short && now - *since >= SHORT_TIME;
+        let is_overdue =
+            |(claim, since): &(Claim, Instant)| claim.lane == Lane::Short && now - *since >= SHORT_TIME;
         let overdue = self.running.iter().filter(|(_, entry)| is_overdue(entry));
-        let overdue: Vec<_> = overdue.map(|(&number, (claim, _))| (number, Arc::clone(&claim.user))).collect();
+        let overdue: Vec<_> =
+            overdue.map(|(&number, (claim, _))| (number, Arc::clone(&claim.user))).collect();
         for (number, user) in overdue {
             let (all, own) = count(self.running.values().map(|(claim, _)| claim), Lane::Long, &user);
             if all < most && own < most_each {
@@ -248,7 +251,8 @@ mod tests {
 
     #[tokio::test]
     async fn one_user_cannot_take_all_places_or_the_whole_queue() {
-        let admission = admission(json!({"max-running": 3, "max-running-per-user": 1, "max-queued-per-user": 1}));
+        let admission =
+            admission(json!({"max-running": 3, "max-running-per-user": 1, "max-queued-per-user": 1}));
         let places = ["a", "a", "b"].map(|user| enter(&admission, user, LONG));
         assert_eq!(places.each_ref().map(Place::is_queued), [false, true, false]);
         let refusal = admission.enter(&"a".into(), LONG).err().unwrap();
@@ -259,7 +263,8 @@ mod tests {
     #[tokio::test]
     async fn a_free_place_goes_to_the_user_with_the_fewest_and_then_to_the_first() {
         let admission = admission(json!({"max-running": 2}));
-        let [ending, _running, mut a, mut b, mut c] = ["a", "a", "a", "b", "c"].map(|user| enter(&admission, user, LONG));
+        let [ending, _running, mut a, mut b, mut c] =
+            ["a", "a", "a", "b", "c"].map(|user| enter(&admission, user, LONG));
         drop(ending);
         assert_eq!([runs(&mut a), runs(&mut b), runs(&mut c)], [false, true, false]);
         drop(c);

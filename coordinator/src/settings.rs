@@ -20,7 +20,13 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { planner: Default::default(), dynamic_overwrite: false, plan_cache: true, query_timeout: None, time_zone: "UTC".into() }
+        Self {
+            planner: Default::default(),
+            dynamic_overwrite: false,
+            plan_cache: true,
+            query_timeout: None,
+            time_zone: "UTC".into(),
+        }
     }
 }
 
@@ -59,7 +65,8 @@ pub const ALL: [Setting; 8] = [
         description: "What INSERT OVERWRITE replaces: all that PARTITION matches, or the partitions that get rows",
         get: |settings| if settings.dynamic_overwrite { "dynamic" } else { "static" }.into(),
         set: |settings, text| {
-            one_of(text, &[("static", false), ("dynamic", true)]).map(|value| settings.dynamic_overwrite = value)
+            one_of(text, &[("static", false), ("dynamic", true)])
+                .map(|value| settings.dynamic_overwrite = value)
         },
     },
     Setting {

@@ -182,7 +182,10 @@ impl Executor {
                     query.fail(error);
                 }
             }
-            order::Kind::Welcome(_) | order::Kind::Heartbeat(_) | order::Kind::Start(_) | order::Kind::Probe(_) => {}
+            order::Kind::Welcome(_)
+            | order::Kind::Heartbeat(_)
+            | order::Kind::Start(_)
+            | order::Kind::Probe(_) => {}
         }
     }
 

@@ -69,7 +69,11 @@ impl Doorkeeper {
         let oldest = now.saturating_sub(CHALLENGE_LIFETIME.as_micros() as u64);
         let ask = || {
             let challenge = Challenge { coordinator: self.coordinator, micros: now }.encode_to_vec();
-            Status::with_metadata(Code::Unauthenticated, "prove the secret", header(CHALLENGE_HEADER, &challenge))
+            Status::with_metadata(
+                Code::Unauthenticated,
+                "prove the secret",
+                header(CHALLENGE_HEADER, &challenge),
+            )
         };
         let proof = binary(headers, PROOF_HEADER).and_then(|proof| Proof::decode(proof).ok());
         let Some(Proof { challenge: Some(challenge), nonce, signature }) = proof else { return Err(ask()) };

@@ -85,7 +85,8 @@ impl Scratch {
 fn free_bytes(folder: &Path) -> Option<u64> {
     let (path, mut status) = (CString::new(folder.as_os_str().as_bytes()).ok()?, MaybeUninit::uninit());
     // SAFETY: both pointers are valid for the call, which fills in `status` if it returns zero.
-    let status = unsafe { (libc::statvfs(path.as_ptr(), status.as_mut_ptr()) == 0).then(|| status.assume_init()) }?;
+    let status =
+        unsafe { (libc::statvfs(path.as_ptr(), status.as_mut_ptr()) == 0).then(|| status.assume_init()) }?;
     (u128::from(status.f_bavail) * u128::from(status.f_frsize)).try_into().ok()
 }
 
@@ -177,7 +178,8 @@ mod tests {
     #[tokio::test]
     async fn a_file_can_be_read_more_than_once() {
         let written: Vec<u8> = (0..3 * READ_BYTES + 5).map(|at| (at % 251) as u8).collect();
-        let file = Scratch::new(&SpillSettings::default()).unwrap().factory().create_temp_file("a test").unwrap();
+        let file =
+            Scratch::new(&SpillSettings::default()).unwrap().factory().create_temp_file("a test").unwrap();
         file.open_writer().unwrap().write_all(&written).unwrap();
         for reader in [file.read_stream().unwrap(), file.read_stream().unwrap()] {
             assert_eq!(reader.try_collect::<Vec<_>>().await.unwrap().concat(), written);

@@ -121,7 +121,12 @@ impl Table {
         lease: Arc<Lease>,
     ) -> Self {
         let pin = Some(lease.pin(&table, ident.is_some()));
-        Self { name: name.into(), schema: table.schema.clone(), source: Source::Iceberg(table, ident, lease), pin }
+        Self {
+            name: name.into(),
+            schema: table.schema.clone(),
+            source: Source::Iceberg(table, ident, lease),
+            pin,
+        }
     }
 
     pub(crate) fn files(name: &str, files: FileSet) -> Self {
@@ -145,7 +150,8 @@ impl Table {
 
     /// The columns that a scan can read at the positions after the schema's last.
     pub fn metadata_columns(&self) -> Fields {
-        let fields = MetadataColumn::ALL.map(|column| column.field().with_metadata(HashMap::<String, String>::new()));
+        let fields =
+            MetadataColumn::ALL.map(|column| column.field().with_metadata(HashMap::<String, String>::new()));
         fields.into_iter().filter(|_| matches!(self.source, Source::Iceberg(..))).collect()
     }
 
@@ -161,7 +167,8 @@ impl Table {
     /// columns of its time and can only be read.
     pub fn as_of(&self, as_of: &AsOf) -> Result<Self> {
         let Source::Iceberg(table, ident, lease) = &self.source else { return Err(self.has_no_history()) };
-        let table = table.as_of(as_of).map_err(|error| error.context(format!("cannot read `{}`", self.name)))?;
+        let table =
+            table.as_of(as_of).map_err(|error| error.context(format!("cannot read `{}`", self.name)))?;
         Ok(Self::iceberg(&self.name, table, ident.clone(), lease.clone()))
     }
 
@@ -208,7 +215,9 @@ impl Table {
     /// `filters` must all hold, and name columns exactly as the schema does. The scan must still apply them.
     pub async fn prune(&self, filters: &[Expr]) -> Result<PrunedScan> {
         let mut scan = match &self.source {
-            Source::Iceberg(table, ..) => table.prune(filters).await.map_err(|error| self.cannot_scan(error))?,
+            Source::Iceberg(table, ..) => {
+                table.prune(filters).await.map_err(|error| self.cannot_scan(error))?
+            }
             Source::Files(files) => {
                 let FileSet { spec, splits, facts } = files.as_ref().clone();
                 PrunedScan { facts, spec, splits, pin: None }
@@ -230,7 +239,9 @@ impl Table {
     pub(crate) fn in_catalog(&self) -> Result<(&Arc<IcebergTable>, &Ident, &Arc<Lease>)> {
         match &self.source {
             Source::Iceberg(table, Some(ident), lease) => {
-                table.check_changeable().map_err(|error| error.context(format!("cannot change `{}`", self.name)))?;
+                table
+                    .check_changeable()
+                    .map_err(|error| error.context(format!("cannot change `{}`", self.name)))?;
                 Ok((table, ident, lease))
             }
             _ => Err(Error::unsupported(format!(

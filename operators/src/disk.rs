@@ -71,7 +71,12 @@ pub(crate) struct Spilled {
 
 impl Spilled {
     /// Writes all of `rows`.
-    pub async fn of(mut rows: BatchStream, schema: &SchemaRef, scope: &Scope, counters: &Arc<Counters>) -> Result<Self> {
+    pub async fn of(
+        mut rows: BatchStream,
+        schema: &SchemaRef,
+        scope: &Scope,
+        counters: &Arc<Counters>,
+    ) -> Result<Self> {
         let mut file = SpillWriter::new(schema, &scope.task, counters);
         while let Some(batch) = rows.try_next().await? {
             file.write(&batch)?;

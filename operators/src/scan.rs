@@ -103,7 +103,8 @@ impl Operator for Scan {
         let filters = filters.collect();
         let partition = scope.partition()?;
         let is_ordered = !self.order.is_empty();
-        let deletes = self.deletes.get_or_init(|| HeldDeletes::new(scope.task.reserve("delete files")).into()).clone();
+        let deletes =
+            self.deletes.get_or_init(|| HeldDeletes::new(scope.task.reserve("delete files")).into()).clone();
         let scanning = Scanning { scan: self, host, partition, filters, deletes, scanner: None, split: None };
         if is_ordered {
             return Ok(stream::once(scanning.in_order(scope.task.clone())).try_flatten().boxed());
@@ -178,7 +179,8 @@ impl Scanning {
             let _ = timeout_at(deadline, join_all(arrivals)).await;
         }
         let runtime_filters = self.filters.iter().map(|filter| filter.clone() as _).collect();
-        let request = ScanRequest { runtime_filters, deletes: self.deletes.clone(), ..self.scan.request.clone() };
+        let request =
+            ScanRequest { runtime_filters, deletes: self.deletes.clone(), ..self.scan.request.clone() };
         Scanner::new(self.host.scan_spec(self.scan.id)?, request)
     }
 }

@@ -27,7 +27,8 @@ impl Question {
 
     fn of(call: &Expr, scan: &Scan) -> Option<Self> {
         let Expr::AggregateFunction(call) = call else { return None };
-        let ([argument], None, false) = (&call.params.args[..], &call.params.filter, call.params.distinct) else {
+        let ([argument], None, false) = (&call.params.args[..], &call.params.filter, call.params.distinct)
+        else {
             return None;
         };
         if let Some(value) = argument.as_literal() {
@@ -53,7 +54,8 @@ pub(crate) fn answer(query: &mut Query, ask: &mut Oracle) -> Result<()> {
     let mut replace = |node: &mut Rel| {
         if let Rel::Aggregate { input, keys, functions } = node
             && let (Rel::Scan(scan), []) = (&**input, &keys[..])
-            && let Some(questions) = functions.iter().map(|(_, call)| Question::of(call, scan)).collect::<Option<Vec<_>>>()
+            && let Some(questions) =
+                functions.iter().map(|(_, call)| Question::of(call, scan)).collect::<Option<Vec<_>>>()
             && let Some(answers) = ask(&ScanRequest::of(scan)?, &questions)?
         {
             let ids: Vec<_> = functions.iter().map(|(id, _)| *id).collect();

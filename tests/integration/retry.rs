@@ -15,12 +15,15 @@ const JOIN: &str = "SELECT count(*), sum(j) FROM t JOIN generate_series(1, 5000)
 fn cluster() -> (Server, Process, Client) {
     let server = Server::start(LINN, 1);
     let (victim, watcher) = (server.add_executor(&[]), server.connect());
-    watcher.run("CREATE TABLE t PARTITIONED BY (bucket(4, i)) AS SELECT i FROM generate_series(1, 1000) s(i)");
+    watcher
+        .run("CREATE TABLE t PARTITIONED BY (bucket(4, i)) AS SELECT i FROM generate_series(1, 1000) s(i)");
     (server, victim, watcher)
 }
 
 fn wait_until_started(watcher: &Client, start: &str) {
-    let started = format!("SELECT count(*) FROM system.queries WHERE starts_with(sql, '{start}') AND executor_tasks > 0");
+    let started = format!(
+        "SELECT count(*) FROM system.queries WHERE starts_with(sql, '{start}') AND executor_tasks > 0"
+    );
     wait_until("its tasks have started", || watcher.number(&started) > 0);
 }
 
@@ -55,7 +58,8 @@ fn a_write_runs_again_and_the_executor_that_wakes_afterwards_does_no_harm() {
     wait_until("it joins again", || server.executor_pids().contains(&victim.pid()));
     wait_until_idle(&watcher);
     assert_eq!(watcher.rows("SELECT count(*), sum(i) FROM u"), ["3000000 4500001500000"]);
-    let listed = ["t", "u"].map(|table| watcher.number(&format!("SELECT count(*) FROM lake.default.{table}.files")));
+    let listed =
+        ["t", "u"].map(|table| watcher.number(&format!("SELECT count(*) FROM lake.default.{table}.files")));
     assert_eq!(server.warehouse_files(".parquet").len() as i64, listed[0] + listed[1]);
 }
 
@@ -95,7 +99,8 @@ fn an_executor_that_is_heard_but_cannot_be_reached_is_left_out() {
 #[test]
 fn sigterm_lets_an_executor_finish_what_it_has_over_tls() {
     let server = Server::start_secure(LINN, 1, "");
-    let (mut leaving, client, watcher) = (server.add_executor(&[]), repartitioning(&server), server.connect());
+    let (mut leaving, client, watcher) =
+        (server.add_executor(&[]), repartitioning(&server), server.connect());
     let mut rows = client.stream(&endless_join()).unwrap();
     rows.next().unwrap().unwrap();
 

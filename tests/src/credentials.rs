@@ -14,7 +14,8 @@ pub fn password_of(name: &str) -> String {
 /// The `[users.NAME]` table that `linn user add` prints, given `rights` such as `["--read", "sales"]`.
 pub fn user_entry(binary: impl AsRef<Path>, name: &str, rights: &[&str]) -> String {
     let mut add = command(binary);
-    let output = add.args(["user", "add", name]).args(rights).env("LINN_PASSWORD", password_of(name)).output();
+    let output =
+        add.args(["user", "add", name]).args(rights).env("LINN_PASSWORD", password_of(name)).output();
     let output = output.expect("the linn binary starts");
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).expect("TOML is UTF-8")

@@ -87,13 +87,18 @@ impl Config {
     pub fn load(flags: &Process) -> Result<Self, Failure> {
         let Some(path) = &flags.config else { return Ok(Self::default()) };
         let text = std::fs::read_to_string(path);
-        Self::parse(path, &text.map_err(|error| Failure::Usage(format!("cannot read {}: {error}", path.display())))?)
+        Self::parse(
+            path,
+            &text.map_err(|error| Failure::Usage(format!("cannot read {}: {error}", path.display())))?,
+        )
     }
 
     /// Relative paths start at the file's own folder.
     pub fn parse(path: &Path, text: &str) -> Result<Self, Failure> {
-        let file::Parsed { value, mut files, unresolved } = file::parse(path, text).map_err(Failure::Usage)?;
-        if let Some((_, cause)) = unresolved.iter().find(|(key, _)| !RESOLVED_ON_USE.contains(&key.as_str())) {
+        let file::Parsed { value, mut files, unresolved } =
+            file::parse(path, text).map_err(Failure::Usage)?;
+        if let Some((_, cause)) = unresolved.iter().find(|(key, _)| !RESOLVED_ON_USE.contains(&key.as_str()))
+        {
             return Err(Failure::Usage(cause.clone()));
         }
         files.push(path.to_owned());

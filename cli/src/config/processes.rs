@@ -54,18 +54,26 @@ impl Config {
             limit: flags.cache_limit.or(self.cache_limit).map_or(DEFAULT_CACHE_LIMIT, |bytes| bytes.0 as u64),
         };
         let machine = Resources { spill, ..Resources::detect() };
-        let [own, each_child] =
-            share(&machine, threads, memory, children).map(|resources| Share { resources, cache: cache.clone() });
+        let [own, each_child] = share(&machine, threads, memory, children)
+            .map(|resources| Share { resources, cache: cache.clone() });
         Ok(Processes { own, children, each_child })
     }
 }
 
 /// The children split the cores, since they compute at the same time. The parent keeps as many threads as there
 /// are cores, since it computes only the queries that they do not. All split the memory.
-fn share(machine: &Resources, threads: Option<usize>, memory: Option<usize>, children: usize) -> [Resources; 2] {
+fn share(
+    machine: &Resources,
+    threads: Option<usize>,
+    memory: Option<usize>,
+    children: usize,
+) -> [Resources; 2] {
     let memory = memory.unwrap_or(machine.memory / (children + 1));
-    [machine.threads, machine.threads.div_ceil(children.max(1))]
-        .map(|default| Resources { threads: threads.unwrap_or(default), memory, ..machine.clone() })
+    [machine.threads, machine.threads.div_ceil(children.max(1))].map(|default| Resources {
+        threads: threads.unwrap_or(default),
+        memory,
+        ..machine.clone()
+    })
 }
 
 #[cfg(test)]

@@ -60,7 +60,8 @@ fn the_guide_lists_every_key() {
     let message = toml::from_str::<Config>("no-such-key = 1").err().unwrap().message().to_owned();
     let keys: Vec<&str> = message.split('`').skip(3).step_by(2).filter(|key| !key.contains('_')).collect();
     assert!(keys.contains(&"threads"), "{message}");
-    let guide = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/operating.md")).unwrap();
+    let guide =
+        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/operating.md")).unwrap();
     for key in keys {
         assert!(guide.contains(&format!("| `{key}`")) || guide.contains(&format!("| `[{key}")), "{key}");
     }

@@ -52,7 +52,9 @@ impl Control for Cluster {
             };
             let had_joined = shared.members.remove(&member, loss.as_deref().unwrap_or("it has left"));
             match loss.filter(|_| !shared.expects_departures.load(Relaxed)) {
-                _ if !had_joined => tracing::info!("{} has declined to join; its log says why", member.name()),
+                _ if !had_joined => {
+                    tracing::info!("{} has declined to join; its log says why", member.name())
+                }
                 Some(cause) => {
                     shared.members.lost.fetch_add(1, Relaxed);
                     tracing::warn!("lost {}: {cause}", member.name());

@@ -164,7 +164,8 @@ impl Members {
     /// Returns whether it had been admitted.
     pub fn remove(&self, member: &Member, cause: &str) -> bool {
         member.loss.get_or_init(|| Error::unavailable(format!("lost {}: {cause}", member.name())));
-        self.alive.send_if_modified(|alive| alive.remove(&member.id).is_some()) || member.replaced.is_cancelled()
+        self.alive.send_if_modified(|alive| alive.remove(&member.id).is_some())
+            || member.replaced.is_cancelled()
     }
 
     pub fn list(&self) -> Vec<ExecutorInfo> {
@@ -183,7 +184,8 @@ impl Members {
     /// Up to `count` members that can all reach each other, by id. They are those at which the remote splits with
     /// these `keys` are at home or, if there are none, those whose turn it is.
     pub fn choose(&self, count: usize, keys: &[Key], excluded: &[u32]) -> Vec<Engaged> {
-        let is_open = |member: &&Arc<Member>| !member.engagements.is_closed() && !excluded.contains(&member.id);
+        let is_open =
+            |member: &&Arc<Member>| !member.engagements.is_closed() && !excluded.contains(&member.id);
         let mut candidates: Vec<_> = self.alive.borrow().values().filter(is_open).cloned().collect();
         let count = count.min(candidates.len());
         if keys.is_empty() {
@@ -224,7 +226,10 @@ fn sort_by_affinity(members: &mut [Arc<Member>], keys: &[Key]) {
     let mean = members.iter().map(|member| member.tasks_per_thread()).sum::<f64>() / members.len() as f64;
     members.sort_by_cached_key(|member| {
         let is_overloaded = member.tasks_per_thread() > 2.0 * mean + SPARE_TASKS_PER_THREAD;
-        (is_overloaded, Reverse((splits.get(&member.id).copied(), keys.first().map(|key| key.weight(member.seed)))))
+        (
+            is_overloaded,
+            Reverse((splits.get(&member.id).copied(), keys.first().map(|key| key.weight(member.seed)))),
+        )
     });
 }
 

@@ -109,7 +109,8 @@ impl StageShape {
             Some(Operator::Input(input)) => Some((node.id, input.exchange)),
             _ => None,
         };
-        let sends_here = |other: &&plan::Stage| other.outputs.iter().any(|output| output.consumer_stage == stage.id);
+        let sends_here =
+            |other: &&plan::Stage| other.outputs.iter().any(|output| output.consumer_stage == stage.id);
         Self {
             partitions,
             nodes: stage.nodes.iter().map(|node| node.id).collect(),
@@ -137,7 +138,9 @@ impl QueryMonitor {
         Self(Arc::new(Reports {
             latest: Mutex::new(vec![Progress::default(); peers.len()]),
             executors: peers.iter().map(|peer| peer.id).collect(),
-            stages: laid_out.map(|(stage, layout)| StageShape::new(stage, layout.owners.len(), stages)).collect(),
+            stages: laid_out
+                .map(|(stage, layout)| StageShape::new(stage, layout.owners.len(), stages))
+                .collect(),
             exchanges: outputs.map(|output| (output.exchange, spread(output))).collect(),
             leaves: stages.iter().flat_map(|stage| &stage.nodes).filter_map(leaf).collect(),
             pieces: schedule.feeds.is_empty().then_some(pieces),
@@ -169,7 +172,9 @@ impl QueryMonitor {
             inputs.push(sum(&|progress| progress.finished_pieces) / pieces as f64);
         }
         for &(leaf, count) in &self.0.leaves {
-            let rows = |progress: &Progress| progress.nodes.iter().find(|node| node.node == leaf).map_or(0, |node| node.rows);
+            let rows = |progress: &Progress| {
+                progress.nodes.iter().find(|node| node.node == leaf).map_or(0, |node| node.rows)
+            };
             inputs.extend(count.filter(|&count| count > 0).map(|count| sum(&rows) / count as f64));
         }
         let read = inputs.into_iter().reduce(f64::min)?;
@@ -196,7 +201,8 @@ impl QueryMonitor {
                     actual.bytes = metrics.exchanges.get(exchange).map_or(0, |exchange| exchange.bytes);
                     let is_divided = self.0.exchanges.get(exchange) == Some(&Spread::Divided);
                     let partitions = metrics.partition_rows.get(&id).filter(|_| is_divided);
-                    actual.busiest = partitions.and_then(|rows| largest_over_mean(rows.iter().map(|&rows| rows as f64)));
+                    actual.busiest =
+                        partitions.and_then(|rows| largest_over_mean(rows.iter().map(|&rows| rows as f64)));
                 }
                 actuals.insert(node, actual);
             }
@@ -251,7 +257,9 @@ impl QueryMonitor {
 
 /// `None` if all are zero.
 pub fn largest_over_mean(values: impl Iterator<Item = f64>) -> Option<f64> {
-    let add = |(largest, total, count): (f64, f64, f64), value: f64| (largest.max(value), total + value, count + 1.0);
+    let add = |(largest, total, count): (f64, f64, f64), value: f64| {
+        (largest.max(value), total + value, count + 1.0)
+    };
     let (largest, total, count) = values.fold((0.0, 0.0, 0.0), add);
     (total > 0.0).then(|| largest * count / total)
 }

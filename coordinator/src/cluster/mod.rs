@@ -248,7 +248,8 @@ impl Cluster {
             if !answers.contains(&false) {
                 return chosen;
             }
-            blind.extend(elsewhere.iter().zip(answers).filter(|(_, sees)| !sees).map(|(member, _)| member.id));
+            blind
+                .extend(elsewhere.iter().zip(answers).filter(|(_, sees)| !sees).map(|(member, _)| member.id));
             chosen = members.choose(count, &keys, &blind);
         }
     }

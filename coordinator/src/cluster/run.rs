@@ -108,7 +108,9 @@ impl Run {
 
     /// Why the query ended without a complete result.
     pub fn failure(&self) -> Error {
-        self.failure.get().map_or_else(|| Error::cancelled("the query was cancelled"), |(error, _)| error.clone())
+        self.failure
+            .get()
+            .map_or_else(|| Error::cancelled("the query was cancelled"), |(error, _)| error.clone())
     }
 
     pub fn has_lost_an_executor(&self) -> bool {
@@ -148,8 +150,13 @@ impl Run {
                 };
                 self.fail(error, Fault::Query);
             }
-            report::Kind::Filter(part) => self.relay(part).unwrap_or_else(|error| self.fail(error, Fault::Query)),
-            report::Kind::Hello(_) | report::Kind::Load(_) | report::Kind::Drain(_) | report::Kind::Sight(_) => {}
+            report::Kind::Filter(part) => {
+                self.relay(part).unwrap_or_else(|error| self.fail(error, Fault::Query))
+            }
+            report::Kind::Hello(_)
+            | report::Kind::Load(_)
+            | report::Kind::Drain(_)
+            | report::Kind::Sight(_) => {}
         }
     }
 

@@ -65,7 +65,10 @@ impl Evidence {
         let gathered = tokio::task::spawn_blocking(move || {
             let marker = written.as_deref().and_then(Marker::near);
             let of_marker = written.map(|_| marker.as_ref().and_then(Marker::witness));
-            Self { witnesses: read.iter().map(|file| witness(file)).chain(of_marker).collect(), _marker: marker }
+            Self {
+                witnesses: read.iter().map(|file| witness(file)).chain(of_marker).collect(),
+                _marker: marker,
+            }
         });
         Some(gathered.await.unwrap_or(Self { witnesses: None, _marker: None }))
     }

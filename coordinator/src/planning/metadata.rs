@@ -19,7 +19,11 @@ pub(super) fn answer(prepared: &mut Prepared, resolved: &Resolved) -> Result<boo
     Ok(is_passing)
 }
 
-fn ask(table: &linn_lake::Table, scan: &ScanRequest, questions: &[Question]) -> Result<Option<Vec<ScalarValue>>> {
+fn ask(
+    table: &linn_lake::Table,
+    scan: &ScanRequest,
+    questions: &[Question],
+) -> Result<Option<Vec<ScalarValue>>> {
     let columns: Vec<usize> = questions.iter().filter_map(|question| question.column()).unique().collect();
     let Some(exact) = wait(table.exact(&scan.filters, &columns))? else { return Ok(None) };
     let of = |column: usize| exact.columns.get(columns.iter().position(|asked| *asked == column)?);

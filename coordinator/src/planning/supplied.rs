@@ -22,15 +22,25 @@ impl Supplied {
     /// `rows` is an estimate.
     pub fn new(name: &str, schema: SchemaRef, rows: u64, source: Source) -> Self {
         // The planner would trust a column that claims to have no NULL.
-        let fields = schema.fields().iter().map(|field| Field::new(field.name(), field.data_type().clone(), true));
+        let fields =
+            schema.fields().iter().map(|field| Field::new(field.name(), field.data_type().clone(), true));
         Self {
-            table: Arc::new(Table::new(HANDLE, name.to_owned(), Arc::new(Schema::new(fields.collect::<Vec<_>>())))),
+            table: Arc::new(Table::new(
+                HANDLE,
+                name.to_owned(),
+                Arc::new(Schema::new(fields.collect::<Vec<_>>())),
+            )),
             facts: ScanFacts { table_rows: rows, kept_rows: rows, ..ScanFacts::default() },
             source,
         }
     }
 
     pub fn rows(name: &str, schema: SchemaRef, batches: Vec<RecordBatch>) -> Self {
-        Self::new(name, schema, batches.iter().map(|batch| batch.num_rows() as u64).sum(), Source::Rows(batches))
+        Self::new(
+            name,
+            schema,
+            batches.iter().map(|batch| batch.num_rows() as u64).sum(),
+            Source::Rows(batches),
+        )
     }
 }

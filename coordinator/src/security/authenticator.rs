@@ -74,7 +74,8 @@ impl Authenticator {
     /// Checks the text after `Basic ` in an `authorization` header.
     pub async fn basic(&self, encoded: &str) -> Result<Principal> {
         // The Go driver leaves the padding out.
-        let decoded = base64::engine::general_purpose::STANDARD_NO_PAD.decode(encoded.trim().trim_end_matches('='));
+        let decoded =
+            base64::engine::general_purpose::STANDARD_NO_PAD.decode(encoded.trim().trim_end_matches('='));
         let text = decoded.ok().and_then(|bytes| String::from_utf8(bytes).ok());
         match text.as_ref().and_then(|text| text.split_once(':')) {
             Some((user, password)) => self.password(user, &password.into()).await,
@@ -84,12 +85,16 @@ impl Authenticator {
 
     /// The token starts with `linn-`, and holds only letters, digits, `-`, `_` and `~`.
     pub fn issue(&self, principal: &Principal) -> String {
-        self.issue_until(principal, Utc::now().timestamp().saturating_add_unsigned(self.token_lifetime.as_secs()))
+        self.issue_until(
+            principal,
+            Utc::now().timestamp().saturating_add_unsigned(self.token_lifetime.as_secs()),
+        )
     }
 
     pub(super) fn issue_until(&self, principal: &Principal, expiry: i64) -> String {
         let signature = self.secret.sign(PURPOSE, signed_part(principal, expiry).as_bytes());
-        let [user, signature] = [principal.name().as_bytes(), &signature].map(|part| URL_SAFE_NO_PAD.encode(part));
+        let [user, signature] =
+            [principal.name().as_bytes(), &signature].map(|part| URL_SAFE_NO_PAD.encode(part));
         format!("{PREFIX}{expiry}~{user}~{signature}")
     }
 

@@ -60,7 +60,10 @@ pub(super) struct Checker {
 impl Checker {
     pub fn new() -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { threads: Arc::new(Semaphore::new(cores.div_ceil(CORES_PER_CHECK))), digest_key: Secret::random() }
+        Self {
+            threads: Arc::new(Semaphore::new(cores.div_ceil(CORES_PER_CHECK))),
+            digest_key: Secret::random(),
+        }
     }
 
     pub async fn matches(&self, account: &Turnstile, hash: &PasswordHash, password: &Secret) -> Result<bool> {
@@ -71,7 +74,8 @@ impl Checker {
                 return Some(true);
             }
             let thread = Arc::clone(&self.threads).acquire_owned().await.ok()?;
-            let (hash, password, digest) = (hash.clone(), password.clone(), self.digest_key.sign(PURPOSE, given));
+            let (hash, password, digest) =
+                (hash.clone(), password.clone(), self.digest_key.sign(PURPOSE, given));
             // The thread holds both places, so that a caller who hangs up frees neither early.
             let checked = tokio::task::spawn_blocking(move || {
                 let is_right = hash.matches(&password);

@@ -53,7 +53,9 @@ async fn a_token_holds_wherever_the_secret_and_the_password_are_the_same() {
     assert!(here.verify(&token.replace("~YW5u~", "~Ym9i~")).is_err());
     for place in 0..token.len() {
         let changed = if &token[place..=place] == "9" { "8" } else { "9" };
-        for forged in [format!("{}{changed}{}", &token[..place], &token[place + 1..]), token[..place].to_owned()] {
+        for forged in
+            [format!("{}{changed}{}", &token[..place], &token[place + 1..]), token[..place].to_owned()]
+        {
             assert_eq!(here.verify(&forged).unwrap_err().kind, ErrorKind::Unauthenticated, "{forged}");
         }
     }
@@ -74,7 +76,8 @@ async fn an_unknown_name_does_not_get_in_with_somebodys_password() {
 #[tokio::test]
 async fn guesses_at_one_account_do_not_hold_up_another() {
     let account = user("x", json!({}));
-    let (here, right, wrong) = (server(&[("ann", &account), ("bob", &account)], "ours"), "x".into(), "y".into());
+    let (here, right, wrong) =
+        (server(&[("ann", &account), ("bob", &account)], "ours"), "x".into(), "y".into());
     let guesses = (0..200).map(|n| here.password(["ann", "nobody"][n % 2], &wrong).boxed());
     let mut guesses: futures::stream::FuturesUnordered<_> = guesses.collect();
     let mut refused = 0;

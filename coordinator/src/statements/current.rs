@@ -31,7 +31,10 @@ impl Session {
             names::split_namespace(&planner, Home::of(&planner), &name.0)?
         };
         match self.enter(catalog, &namespace).await {
-            Err(error) if name.0.len() == 1 && matches!(error.kind, ErrorKind::UnknownObject | ErrorKind::Denied) => {
+            Err(error)
+                if name.0.len() == 1
+                    && matches!(error.kind, ErrorKind::UnknownObject | ErrorKind::Denied) =>
+            {
                 self.use_catalog(&namespace).await.map_err(|_| error)
             }
             other => other,

@@ -53,10 +53,13 @@ pub async fn run(job: &Job, statement: Statement, analyze: bool, memo: bool) -> 
         Explained::Write(writing) => {
             let planned = writing.planned().map(|planned| (Arc::clone(&planned.plan), planned.facts.clone()));
             let without_plan = match &*writing {
-                Writing::Metadata(write) => format!("Delete from {}: whole files, so only metadata changes", write.name()),
+                Writing::Metadata(write) => {
+                    format!("Delete from {}: whole files, so only metadata changes", write.name())
+                }
                 _ => "Nothing to do: the table exists.".into(),
             };
-            let Finished { written, monitor } = if analyze { writing.finish(job).await? } else { Finished::default() };
+            let Finished { written, monitor } =
+                if analyze { writing.finish(job).await? } else { Finished::default() };
             let mut lines = planned.map_or(vec![without_plan], |(plan, facts)| draw(&plan, &facts, monitor));
             lines.extend(analyze.then(|| committed(&written)));
             lines

@@ -31,7 +31,8 @@ pub struct Job {
 impl Job {
     pub fn begin(session: &Session, sql: &str, already_spent: Duration) -> Arc<Self> {
         let (planner, cancel) = (session.planner(), session.closed.child_token());
-        let entry = session.engine.history.begin(planner.scope.principal.name(), sql, already_spent, cancel.clone());
+        let entry =
+            session.engine.history.begin(planner.scope.principal.name(), sql, already_spent, cancel.clone());
         Arc::new(Self {
             span: tracing::error_span!(parent: None, "query", query_id = %entry.id()),
             planner,

@@ -55,7 +55,8 @@ impl Entry {
 
 impl Information {
     pub async fn rows(self, planner: &Planner, catalog: &str, filters: &[Expr]) -> Result<RecordBatch> {
-        let is_wanted = |column: &str, value: &str| filters.iter().all(|filter| may_pass(filter, column, value));
+        let is_wanted =
+            |column: &str, value: &str| filters.iter().all(|filter| may_pass(filter, column, value));
         let temporary = planner.scope.temporary.in_use().map(|_| TEMPORARY_CATALOG);
         let mut entries = Vec::new();
         for catalog in [catalog].into_iter().chain(temporary).filter(|_| self != Self::References) {
@@ -70,7 +71,9 @@ impl Information {
                     entries.push(entry(None));
                 } else if is_wanted("table_catalog", catalog) && is_wanted("table_schema", &namespace) {
                     let mut listed = listing::relations(planner, catalog, &namespace).await?;
-                    listed.retain(|it| is_wanted("table_name", &it.name) && (self != Self::Views || it.kind.is_view()));
+                    listed.retain(|it| {
+                        is_wanted("table_name", &it.name) && (self != Self::Views || it.kind.is_view())
+                    });
                     entries.extend(listed.into_iter().map(Some).map(entry));
                 }
             }
@@ -94,7 +97,10 @@ impl Information {
                 ("table_schema", text(entries, |entry| Some(&entry.namespace))),
                 ("table_name", text(entries, Entry::name)),
                 ("table_type", text(entries, |entry| entry.kind().map(table_type))),
-                ("is_insertable_into", text(entries, |entry| Some(yes_or_no(entry.kind().is_some_and(takes_rows))))),
+                (
+                    "is_insertable_into",
+                    text(entries, |entry| Some(yes_or_no(entry.kind().is_some_and(takes_rows)))),
+                ),
             ]),
             Self::Views => batch([
                 ("table_catalog", text(entries, |entry| Some(&entry.catalog))),
@@ -109,12 +115,18 @@ impl Information {
                 let mut keys = each(entries, |described| &described.key);
                 keys.retain(|(_, position, _)| *position == 1);
                 let constraint_type = text(&keys, |_| Some("PRIMARY KEY"));
-                constraint(&keys, [("constraint_type", constraint_type), ("enforced", text(&keys, |_| Some("NO")))])
+                constraint(
+                    &keys,
+                    [("constraint_type", constraint_type), ("enforced", text(&keys, |_| Some("NO")))],
+                )
             }
             Self::KeyColumns => {
                 let keys = each(entries, |described| &described.key);
                 let position = count(&keys, |(_, position, _)| *position);
-                constraint(&keys, [("column_name", text(&keys, |(.., name)| Some(name))), ("ordinal_position", position)])
+                constraint(
+                    &keys,
+                    [("column_name", text(&keys, |(.., name)| Some(name))), ("ordinal_position", position)],
+                )
             }
             Self::References => batch(
                 [
@@ -136,16 +148,22 @@ impl Information {
 
 async fn describe(planner: &Planner, entry: &mut Entry) {
     let name = entry.name().unwrap_or_default();
-    entry.described = listing::describe(planner, &entry.catalog, &entry.namespace, name).await.unwrap_or_default();
+    entry.described =
+        listing::describe(planner, &entry.catalog, &entry.namespace, name).await.unwrap_or_default();
 }
 
 /// False only if no row whose `column` holds `value` passes the filter.
 fn may_pass(filter: &Expr, column: &str, value: &str) -> bool {
     let is_column = |expr: &Expr| matches!(expr, Expr::Column(named) if named.name == column);
-    let differs = |expr: &Expr| expr.as_literal().and_then(|it| it.try_as_str()).is_some_and(|text| text != Some(value));
+    let differs = |expr: &Expr| {
+        expr.as_literal().and_then(|it| it.try_as_str()).is_some_and(|text| text != Some(value))
+    };
     match filter {
         Expr::BinaryExpr(binary) => match binary.op.to_string().as_str() {
-            "=" => !(is_column(&binary.left) && differs(&binary.right) || is_column(&binary.right) && differs(&binary.left)),
+            "=" => {
+                !(is_column(&binary.left) && differs(&binary.right)
+                    || is_column(&binary.right) && differs(&binary.left))
+            }
             "OR" => may_pass(&binary.left, column, value) || may_pass(&binary.right, column, value),
             _ => true,
         },
@@ -155,8 +173,12 @@ fn may_pass(filter: &Expr, column: &str, value: &str) -> bool {
 }
 
 /// The items of all entries, each with its position from 1.
-fn each<'a, T>(entries: &'a [Entry], items: impl Fn(&'a Described) -> &'a Vec<T>) -> Vec<(&'a Entry, u64, &'a T)> {
-    let numbered = |entry: &'a Entry| (1..).zip(items(&entry.described)).map(move |(at, item)| (entry, at, item));
+fn each<'a, T>(
+    entries: &'a [Entry],
+    items: impl Fn(&'a Described) -> &'a Vec<T>,
+) -> Vec<(&'a Entry, u64, &'a T)> {
+    let numbered =
+        |entry: &'a Entry| (1..).zip(items(&entry.described)).map(move |(at, item)| (entry, at, item));
     entries.iter().flat_map(numbered).collect()
 }
 
@@ -200,7 +222,10 @@ fn number(data_type: &DataType) -> Option<(i64, i64, Option<i64>)> {
     }
 }
 
-fn constraint(rows: &[(&Entry, u64, &String)], [first, second]: [(&str, ArrayRef); 2]) -> Result<RecordBatch> {
+fn constraint(
+    rows: &[(&Entry, u64, &String)],
+    [first, second]: [(&str, ArrayRef); 2],
+) -> Result<RecordBatch> {
     let (catalog, namespace) =
         (text(rows, |(entry, ..)| Some(&entry.catalog)), text(rows, |(entry, ..)| Some(&entry.namespace)));
     batch([

@@ -57,7 +57,8 @@ impl SystemTable {
     /// `None` if the name is in another namespace.
     pub fn find(name: &TableName) -> Result<Option<Self>> {
         let Some(own) = namespace(&name.namespace).filter(|_| !name.is_temporary()) else { return Ok(None) };
-        let found = TABLES.iter().find(|(namespace, table, _)| *namespace == own && names::means(&name.table, table));
+        let found =
+            TABLES.iter().find(|(namespace, table, _)| *namespace == own && names::means(&name.table, table));
         let Some(&(_, table, content)) = found else {
             let hint = did_you_mean(&name.table.text, Self::names_in(own));
             return Err(Error::unknown_table(format!("there is no table `{own}.{}`{hint}", name.table)));

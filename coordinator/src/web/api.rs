@@ -80,8 +80,10 @@ async fn overview(State(coordinator): State<Coordinator>, Caller(principal): Cal
             "running_tasks": executor.running_tasks,
         })
     });
-    let records = engine.history.records().into_iter().rev().filter(|record| record.is_visible_to(&principal));
-    let (active, ended): (Vec<_>, Vec<_>) = records.partition(|record| matches!(record.state(), "queued" | "running"));
+    let records =
+        engine.history.records().into_iter().rev().filter(|record| record.is_visible_to(&principal));
+    let (active, ended): (Vec<_>, Vec<_>) =
+        records.partition(|record| matches!(record.state(), "queued" | "running"));
     let listed = active.iter().chain(ended.iter().take(ENDED_QUERIES_LISTED));
     Ok(Json(json!({
         "version": linn_executor::VERSION,
@@ -91,7 +93,11 @@ async fn overview(State(coordinator): State<Coordinator>, Caller(principal): Cal
     })))
 }
 
-async fn query(State(coordinator): State<Coordinator>, Caller(principal): Caller, Path(id): Path<String>) -> Answer {
+async fn query(
+    State(coordinator): State<Coordinator>,
+    Caller(principal): Caller,
+    Path(id): Path<String>,
+) -> Answer {
     let record = Uuid::parse_str(&id).ok().and_then(|id| coordinator.engine().history.record(id));
     // Somebody else's query is as unknown as one that never was.
     let Some(record) = record.filter(|record| record.is_visible_to(&principal)) else {
@@ -138,7 +144,11 @@ struct Script {
 }
 
 /// Answers with the last statement that ran, which may have failed.
-async fn sql(State(coordinator): State<Coordinator>, Caller(principal): Caller, Json(script): Json<Script>) -> Answer {
+async fn sql(
+    State(coordinator): State<Coordinator>,
+    Caller(principal): Caller,
+    Json(script): Json<Script>,
+) -> Answer {
     let (id, result) = run::script(coordinator.session(principal), &script.sql).await;
     Ok(Json(match result {
         Ok(result) => json!({ "id": id, "result": result }),

@@ -17,7 +17,8 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 pub async fn serve(routes: Router, tls: &Tls, sockets: TcpListener) -> Result<()> {
     let served = match tls.https() {
         Some(config) => {
-            axum::serve(TlsListener { sockets, acceptor: config.into(), handshakes: JoinSet::new() }, routes).await
+            axum::serve(TlsListener { sockets, acceptor: config.into(), handshakes: JoinSet::new() }, routes)
+                .await
         }
         None => axum::serve(sockets, routes).await,
     };

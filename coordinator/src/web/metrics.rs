@@ -18,7 +18,9 @@ const FORMAT: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8
 pub fn of_coordinator(engine: &Engine) -> Response {
     let (mut scrape, totals, workers) = (Scrape::new(), engine.history.totals(), engine.workers());
     let ended = Family::<[(&str, &str); 1], Counter>::default();
-    for (state, count) in [("finished", totals.finished), ("failed", totals.failed), ("cancelled", totals.cancelled)] {
+    for (state, count) in
+        [("finished", totals.finished), ("failed", totals.failed), ("cancelled", totals.cancelled)]
+    {
         ended.get_or_create(&[("state", state)]).inc_by(count);
     }
     scrape.0.register("queries", "Statements that have ended", ended);

@@ -64,7 +64,9 @@ impl Preview {
     async fn of(mut rows: Rows) -> Result<Self> {
         let mut preview = Self::default();
         for field in rows.schema().fields() {
-            preview.columns.push(Column { name: field.name().clone(), is_number: field.data_type().is_numeric() });
+            preview
+                .columns
+                .push(Column { name: field.name().clone(), is_number: field.data_type().is_numeric() });
         }
         while !preview.is_cut
             && let Some(batch) = rows.try_next().await?
@@ -97,5 +99,9 @@ impl Preview {
 }
 
 fn shortened(text: String) -> String {
-    if text.len() <= MAX_VALUE_BYTES { text } else { format!("{}…", &text[..text.floor_char_boundary(MAX_VALUE_BYTES)]) }
+    if text.len() <= MAX_VALUE_BYTES {
+        text
+    } else {
+        format!("{}…", &text[..text.floor_char_boundary(MAX_VALUE_BYTES)])
+    }
 }

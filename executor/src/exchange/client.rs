@@ -45,7 +45,8 @@ impl Lease {
         let (ticket, secret) = (ticket.encode_to_vec(), &self.1);
         let headers = signature_of(secret, BY_CONSUMER, &ticket);
         let request = Request::from_parts(headers, Extensions::new(), Ticket::new(ticket.clone()));
-        let mut client = FlightServiceClient::new(Channel::clone(&self.0)).max_decoding_message_size(usize::MAX);
+        let mut client =
+            FlightServiceClient::new(Channel::clone(&self.0)).max_decoding_message_size(usize::MAX);
         let (headers, messages, _) = client.do_get(request).await?.into_parts();
         if !is_signed(&headers, secret, BY_PRODUCER, &ticket) {
             return Err(Status::unauthenticated(impostor().message));

@@ -24,6 +24,12 @@ pub use quotient::quotient;
 pub use scale_interval::scale_interval;
 
 pub(crate) fn all() -> [Arc<ScalarUDF>; 5] {
-    [&date_trunc::FUNCTION, &in_place::FUNCTION, &only_row::FUNCTION, &quotient::FUNCTION, &scale_interval::FUNCTION]
-        .map(|function| Arc::clone(function))
+    [
+        &date_trunc::FUNCTION,
+        &in_place::FUNCTION,
+        &only_row::FUNCTION,
+        &quotient::FUNCTION,
+        &scale_interval::FUNCTION,
+    ]
+    .map(|function| Arc::clone(function))
 }

@@ -60,7 +60,9 @@ impl CatalogConfig {
         Ok(match self.0.clone() {
             Kind::Sqlite { warehouse, name, storage, .. } => {
                 let file = self.file().ok_or_else(|| {
-                    Error::invalid("set `file` to the database's path, since the warehouse is not a local folder")
+                    Error::invalid(
+                        "set `file` to the database's path, since the warehouse is not a local folder",
+                    )
                 })?;
                 if file.is_relative() {
                     return Err(Error::invalid("`warehouse` and `file` must not be relative paths"));
@@ -84,8 +86,11 @@ impl CatalogConfig {
                 vended_credentials,
                 storage,
             } => {
-                if client_id.is_some() != client_secret.is_some() || (client_id.is_some() && token.is_some()) {
-                    return Err(Error::invalid("set both `client-id` and `client-secret`, or `token`, or none"));
+                if client_id.is_some() != client_secret.is_some() || (client_id.is_some() && token.is_some())
+                {
+                    return Err(Error::invalid(
+                        "set both `client-id` and `client-secret`, or `token`, or none",
+                    ));
                 }
                 let uri = uri.trim_end_matches('/').to_string();
                 let access = Access {
@@ -111,7 +116,8 @@ impl CatalogConfig {
 
     /// How to reach the catalog's own stores.
     pub(crate) fn clouds(&self) -> &Clouds {
-        let (Kind::Sqlite { storage, .. } | Kind::Postgres { storage, .. } | Kind::Rest { storage, .. }) = &self.0;
+        let (Kind::Sqlite { storage, .. } | Kind::Postgres { storage, .. } | Kind::Rest { storage, .. }) =
+            &self.0;
         storage
     }
 }
@@ -120,7 +126,9 @@ impl CatalogConfig {
 fn root(warehouse: &str) -> Result<String> {
     match local_path(warehouse) {
         None => Ok(warehouse.trim_end_matches('/').to_string()),
-        Some(path) if path.is_relative() => Err(Error::invalid("`warehouse` must be an absolute path or a URL")),
+        Some(path) if path.is_relative() => {
+            Err(Error::invalid("`warehouse` must be an absolute path or a URL"))
+        }
         Some(path) => Ok(make_folder(path)?.to_string_lossy().into_owned()),
     }
 }

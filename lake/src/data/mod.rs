@@ -20,15 +20,18 @@ mod text;
 mod types;
 mod wire;
 
-pub use export::{Export, ExportSpec};
-pub use files::{FileOptions, FileSet};
 pub use deletes::HeldDeletes;
 pub(crate) use deletes::{FILE_PATH_ID, POSITION_ID, deleted_positions};
+pub use export::{Export, ExportSpec};
+pub use files::{FileOptions, FileSet};
 pub use scan::{KeySet, RowGroup, RuntimeFilter, ScanColumn, ScanMetrics, ScanRequest, Scanner, row_groups};
 pub use sink::{
     ChangeSinkSpec, ColumnMetrics, ColumnReport, ColumnSummary, RemovedRows, Sink, SinkReport, SinkSpec,
     TableSinkSpec, WrittenFile, check_properties, summarize, union_sketches,
 };
 pub(crate) use sink::{TARGET_FILE_BYTES, TableWriter, changed_twice, invalid_property, target_file_bytes};
-pub use spec::{DeleteFile, DeleteKind, FieldDefault, FileFormat, KeyRange, MappedField, MetadataColumn, Origin, PartitionValue, ScanSpec, Split};
+pub use spec::{
+    DeleteFile, DeleteKind, FieldDefault, FileFormat, KeyRange, MappedField, MetadataColumn, Origin,
+    PartitionValue, ScanSpec, Split,
+};
 pub use types::{as_uuid, engine_schema, engine_type, field_id, with_field_id};

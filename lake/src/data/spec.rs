@@ -147,7 +147,8 @@ pub enum MetadataColumn {
 
 impl MetadataColumn {
     /// In the order in which they follow a table's own columns.
-    pub const ALL: [Self; 5] = [Self::File, Self::FileId, Self::Position, Self::RowId, Self::LastSequenceNumber];
+    pub const ALL: [Self; 5] =
+        [Self::File, Self::FileId, Self::Position, Self::RowId, Self::LastSequenceNumber];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -188,7 +189,8 @@ impl ScanSpec {
 
     /// The column at a position past the end of the schema.
     pub(super) fn metadata_column(&self, position: usize) -> Result<MetadataColumn> {
-        let column = position.checked_sub(self.schema.fields().len()).and_then(|past| MetadataColumn::ALL.get(past));
+        let column =
+            position.checked_sub(self.schema.fields().len()).and_then(|past| MetadataColumn::ALL.get(past));
         column.copied().ok_or_else(|| Error::internal(format!("the scanned table has no column {position}")))
     }
 }

@@ -71,7 +71,8 @@ pub mod positions {
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<RoaringTreemap, D::Error> {
-        RoaringTreemap::deserialize_from(Hex::deserialize(deserializer)?.0.as_slice()).map_err(D::Error::custom)
+        RoaringTreemap::deserialize_from(Hex::deserialize(deserializer)?.0.as_slice())
+            .map_err(D::Error::custom)
     }
 }
 

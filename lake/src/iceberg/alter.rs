@@ -30,10 +30,17 @@ impl Alter {
         Self { table, change, moved: Arc::default() }
     }
 
-    async fn alter(&self, base: &TableMetadata, alteration: &Alteration, attempt: &mut Attempt) -> Result<()> {
+    async fn alter(
+        &self,
+        base: &TableMetadata,
+        alteration: &Alteration,
+        attempt: &mut Attempt,
+    ) -> Result<()> {
         match alteration {
             Alteration::SetRef { kind, name, snapshot_id, if_exists, must_exist, retention } => {
-                let Some(old) = ref_changes::begin_set(base, (*kind, name), *if_exists, *must_exist, attempt)? else {
+                let Some(old) =
+                    ref_changes::begin_set(base, (*kind, name), *if_exists, *must_exist, attempt)?
+                else {
                     return Ok(());
                 };
                 let id = match (snapshot_id.or(base.current_snapshot_id()), kind) {
@@ -43,13 +50,19 @@ impl Alter {
                 };
                 attempt.updates.push(ref_changes::set(name, id, old, retention)?);
             }
-            Alteration::DropRef { kind, name, if_exists } => ref_changes::drop(base, (*kind, name), *if_exists, attempt)?,
+            Alteration::DropRef { kind, name, if_exists } => {
+                ref_changes::drop(base, (*kind, name), *if_exists, attempt)?
+            }
             Alteration::Columns(changes) => {
                 let last_assigned_field_id = base.last_column_id();
                 attempt.requirements.extend([
                     TableRequirement::LastAssignedFieldIdMatch { last_assigned_field_id },
-                    TableRequirement::DefaultSpecIdMatch { default_spec_id: base.default_partition_spec_id() },
-                    TableRequirement::DefaultSortOrderIdMatch { default_sort_order_id: base.default_sort_order_id() },
+                    TableRequirement::DefaultSpecIdMatch {
+                        default_spec_id: base.default_partition_spec_id(),
+                    },
+                    TableRequirement::DefaultSortOrderIdMatch {
+                        default_sort_order_id: base.default_sort_order_id(),
+                    },
                 ]);
                 if base.snapshots().len() == 0 {
                     // More is allowed while there are no rows.
@@ -60,7 +73,9 @@ impl Alter {
             other => {
                 let last_assigned_partition_id = base.last_partition_id();
                 attempt.requirements.extend([
-                    TableRequirement::DefaultSpecIdMatch { default_spec_id: base.default_partition_spec_id() },
+                    TableRequirement::DefaultSpecIdMatch {
+                        default_spec_id: base.default_partition_spec_id(),
+                    },
                     TableRequirement::LastAssignedPartitionIdMatch { last_assigned_partition_id },
                 ]);
                 attempt.updates = ddl::alter(base, other)?;
@@ -70,7 +85,12 @@ impl Alter {
     }
 
     /// A branch must point at a snapshot, also if nothing has been written.
-    async fn add_empty_snapshot(&self, base: &TableMetadata, branch: &str, attempt: &mut Attempt) -> Result<i64> {
+    async fn add_empty_snapshot(
+        &self,
+        base: &TableMetadata,
+        branch: &str,
+        attempt: &mut Attempt,
+    ) -> Result<i64> {
         if base.snapshot_for_ref(branch).is_some() {
             return Err(Error::invalid("the table has no current snapshot to move the branch to"));
         }
@@ -88,7 +108,9 @@ impl Operation for Alter {
     async fn prepare(&self, base: &TableMetadata, attempt: &mut Attempt) -> Result<()> {
         match &self.change {
             Change::Alteration(alteration) => self.alter(base, alteration, attempt).await?,
-            Change::Move(wanted) => *self.moved.lock() = Some(ref_changes::move_branch(base, wanted, attempt)?),
+            Change::Move(wanted) => {
+                *self.moved.lock() = Some(ref_changes::move_branch(base, wanted, attempt)?)
+            }
         }
         Ok(())
     }

@@ -53,8 +53,15 @@ fn to_scalar(literal: Option<&Literal>, field: &NestedField, which: Which) -> Re
         }
         (Some(Literal::Struct(values)), DataType::Struct(fields), members) => {
             // A member that the struct's default leaves out has its own.
-            let columns = values.iter().zip(members).map(|(value, member)| array(vec![value.or(which(member))], member));
-            ScalarValue::Struct(Arc::new(StructArray::try_new(fields.clone(), columns.collect::<Result<_>>()?, None)?))
+            let columns = values
+                .iter()
+                .zip(members)
+                .map(|(value, member)| array(vec![value.or(which(member))], member));
+            ScalarValue::Struct(Arc::new(StructArray::try_new(
+                fields.clone(),
+                columns.collect::<Result<_>>()?,
+                None,
+            )?))
         }
         (Some(Literal::List(items)), DataType::List(item), [element]) => {
             let values = array(items.iter().map(Option::as_ref).collect(), element)?;
@@ -65,7 +72,8 @@ fn to_scalar(literal: Option<&Literal>, field: &NestedField, which: Which) -> Re
             let DataType::Struct(pair) = entries.data_type() else { return Err(misfit()) };
             let pairs: Vec<_> = map.clone().into_iter().collect();
             let (keys, values) = pairs.iter().map(|(key, value)| (Some(key), value.as_ref())).unzip();
-            let columns = StructArray::try_new(pair.clone(), vec![array(keys, key)?, array(values, value)?], None)?;
+            let columns =
+                StructArray::try_new(pair.clone(), vec![array(keys, key)?, array(values, value)?], None)?;
             let offsets = OffsetBuffer::from_lengths([pairs.len()]);
             ScalarValue::Map(Arc::new(MapArray::try_new(entries.clone(), offsets, columns, None, false)?))
         }
@@ -95,14 +103,20 @@ pub(super) fn to_literal(value: &ScalarValue, field: &NestedField) -> Result<Opt
     }
     let (name, data_type) = (&field.name, &field.field_type);
     let Type::Primitive(primitive) = data_type.as_ref() else {
-        return Err(Error::unsupported(format!("`{name}` is a list, map or struct, so its default can only be NULL")));
+        return Err(Error::unsupported(format!(
+            "`{name}` is a list, map or struct, so its default can only be NULL"
+        )));
     };
     let cast = match (primitive, value.try_as_str().flatten().map(uuid::Uuid::try_parse)) {
-        (PrimitiveType::Uuid, Some(Ok(uuid))) => Ok(ScalarValue::FixedSizeBinary(16, Some(uuid.as_bytes().to_vec()))),
+        (PrimitiveType::Uuid, Some(Ok(uuid))) => {
+            Ok(ScalarValue::FixedSizeBinary(16, Some(uuid.as_bytes().to_vec())))
+        }
         _ => value.cast_to(&types::primitive_to_arrow(primitive)?),
     };
     let literal = cast.ok().and_then(|cast| from_value(Value::from_scalar(&cast)?, primitive));
-    let refusal = || Error::bad_value(format!("`{value}` cannot be the default of `{name}`, whose type is {data_type}"));
+    let refusal = || {
+        Error::bad_value(format!("`{value}` cannot be the default of `{name}`, whose type is {data_type}"))
+    };
     literal.map(|literal| Some(Literal::Primitive(literal))).ok_or_else(refusal)
 }
 
@@ -116,7 +130,9 @@ fn from_value(value: Value, data_type: &PrimitiveType) -> Option<PrimitiveLitera
     use PrimitiveType::*;
     Some(match (value, data_type) {
         (Value::Int(days), Date) if !DAYS.contains(&days) => return None,
-        (Value::Int(micros), Timestamp | Timestamptz) if !DAYS.contains(&micros.div_euclid(MICROS_PER_DAY)) => {
+        (Value::Int(micros), Timestamp | Timestamptz)
+            if !DAYS.contains(&micros.div_euclid(MICROS_PER_DAY)) =>
+        {
             return None;
         }
         (Value::Int(micros), Time) if !(0..MICROS_PER_DAY).contains(&micros) => return None,
@@ -128,7 +144,9 @@ fn from_value(value: Value, data_type: &PrimitiveType) -> Option<PrimitiveLitera
         (Value::Float(value), Float) => PrimitiveLiteral::Float((value as f32).into()),
         (Value::Float(value), _) => PrimitiveLiteral::Double(value.into()),
         (Value::Bytes(bytes), String) => PrimitiveLiteral::String(str::from_utf8(&bytes).ok()?.into()),
-        (Value::Bytes(bytes), Uuid) => PrimitiveLiteral::UInt128(u128::from_be_bytes(bytes[..].try_into().ok()?)),
+        (Value::Bytes(bytes), Uuid) => {
+            PrimitiveLiteral::UInt128(u128::from_be_bytes(bytes[..].try_into().ok()?))
+        }
         (Value::Bytes(bytes), _) => PrimitiveLiteral::Binary(bytes.into()),
     })
 }

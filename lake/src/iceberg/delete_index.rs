@@ -31,10 +31,12 @@ pub(super) struct DeleteIndex<'a> {
 impl<'a> DeleteIndex<'a> {
     /// Data files among `files` are ignored.
     pub fn new(table: &'a IcebergTable, files: impl IntoIterator<Item = Selected<'a>>) -> Self {
-        let mut deletes: Vec<_> = files.into_iter().filter(|file| file.file().content != Content::Data).collect();
+        let mut deletes: Vec<_> =
+            files.into_iter().filter(|file| file.file().content != Content::Data).collect();
         deletes.sort_by_key(Selected::sequence_number);
         let keys = PartitionKeys::new(table);
-        let mut index = Self { table, keys, by_path: HashMap::new(), by_partition: HashMap::new(), global: Vec::new() };
+        let mut index =
+            Self { table, keys, by_path: HashMap::new(), by_partition: HashMap::new(), global: Vec::new() };
         for delete in deletes {
             let (entry, file) = (delete.entry, delete.file());
             let is_unpartitioned = || {
@@ -54,19 +56,24 @@ impl<'a> DeleteIndex<'a> {
     /// Leaves out those whose bounds show that they delete nothing of the file.
     pub fn matching(&self, entry: &ManifestFile, file: &DataFile) -> Vec<&Selected<'a>> {
         let age = file.sequence_number(entry);
-        let of_partition = (!self.by_partition.is_empty()).then(|| self.by_partition.get(&self.keys.of(entry, file)));
+        let of_partition =
+            (!self.by_partition.is_empty()).then(|| self.by_partition.get(&self.keys.of(entry, file)));
         let lists = [self.by_path.get(&file.path), of_partition.flatten(), Some(&self.global)];
         let not_older = lists
             .into_iter()
             .flatten()
             .flat_map(|list| &list[list.partition_point(|delete| delete.sequence_number() < age)..]);
         let applies = |delete: &&Selected| match delete.file().content {
-            Content::EqualityDeletes => delete.sequence_number() > age && self.may_share_values(delete.file(), file),
+            Content::EqualityDeletes => {
+                delete.sequence_number() > age && self.may_share_values(delete.file(), file)
+            }
             _ => may_name(delete.file(), &file.path),
         };
         let mut found: Vec<_> = not_older.filter(applies).collect();
         if found.iter().any(|delete| delete.file().is_vector()) {
-            found.retain(|delete| delete.file().is_vector() || delete.file().content == Content::EqualityDeletes);
+            found.retain(|delete| {
+                delete.file().is_vector() || delete.file().content == Content::EqualityDeletes
+            });
         }
         found
     }
@@ -75,7 +82,8 @@ impl<'a> DeleteIndex<'a> {
         let table = self.table;
         let position = |id: &i32| table.field_ids.iter().position(|known| known == id);
         let mut columns = delete.equality_ids.iter().filter_map(position);
-        columns.all(|column| table.metrics_extent(delete, column).overlaps(table.metrics_extent(data, column)))
+        columns
+            .all(|column| table.metrics_extent(delete, column).overlaps(table.metrics_extent(data, column)))
     }
 }
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use iceberg::TableUpdate;
 use iceberg::spec::{
-    FormatVersion, ListType, MapType, MappedField, NameMapping, NestedField, PrimitiveType, Schema, StructType,
-    TableMetadata, TableMetadataBuilder, Type,
+    FormatVersion, ListType, MapType, MappedField, NameMapping, NestedField, PrimitiveType, Schema,
+    StructType, TableMetadata, TableMetadataBuilder, Type,
 };
 use linn_common::{Error, Result, did_you_mean};
 
@@ -52,33 +52,46 @@ struct Editor<'a> {
 impl Editor<'_> {
     /// `parent`, which the first `depth` names of the path lead to, after the change.
     fn edit(&mut self, parent: &Type, change: &ColumnChange, depth: usize) -> Result<Type> {
-        let mut fields: Vec<_> = types::children(parent).into_iter().map(|field| field.as_ref().clone()).collect();
+        let mut fields: Vec<_> =
+            types::children(parent).into_iter().map(|field| field.as_ref().clone()).collect();
         let name = change.path.get(depth).ok_or_else(|| Error::internal("a column has no name"))?;
         let (shown, outer) = (dotted(&change.path[..=depth]), dotted(&change.path[..depth]));
         let found = name.find(fields.iter().map(|field| field.name.as_str()))?;
         let is_last = depth + 1 == change.path.len();
-        if matches!(parent, Type::Map(_)) && found == Some(0) && !matches!(change.action, ColumnAction::SetType(_)) {
+        if matches!(parent, Type::Map(_))
+            && found == Some(0)
+            && !matches!(change.action, ColumnAction::SetType(_))
+        {
             return Err(Error::invalid(format!("the keys of the map `{outer}` can only be widened")));
         }
         match (found, parent, &change.action) {
             (_, Type::Primitive(_) | Type::Variant(_), _) => {
                 return Err(Error::invalid(format!("`{outer}` has the type {parent}, so it has no fields")));
             }
-            (Some(at), ..) if !is_last => *fields[at].field_type = self.edit(&fields[at].field_type, change, depth + 1)?,
+            (Some(at), ..) if !is_last => {
+                *fields[at].field_type = self.edit(&fields[at].field_type, change, depth + 1)?
+            }
             // As in Spark, `points.x` is short for `points.element.x`.
-            (None, Type::List(_) | Type::Map(_), _) if fields.last().is_some_and(|inner| inner.field_type.is_struct()) => {
+            (None, Type::List(_) | Type::Map(_), _)
+                if fields.last().is_some_and(|inner| inner.field_type.is_struct()) =>
+            {
                 if let Some(inner) = fields.last_mut() {
                     *inner.field_type = self.edit(&inner.field_type, change, depth)?;
                 }
             }
-            (Some(_), _, ColumnAction::Add { if_not_exists: true, .. }) | (None, _, ColumnAction::Drop { if_exists: true }) => {}
+            (Some(_), _, ColumnAction::Add { if_not_exists: true, .. })
+            | (None, _, ColumnAction::Drop { if_exists: true }) => {}
             (_, Type::Struct(_), ColumnAction::Add { field, default, place, .. }) if is_last => {
                 check_free(name, &fields, None)?;
-                let mut added = types::new_field(&field.clone().with_name(&name.text), depth, &mut self.last_id)?;
-                added.write_default = default.as_ref().map(|value| self.default(value, &added)).transpose()?.flatten();
+                let mut added =
+                    types::new_field(&field.clone().with_name(&name.text), depth, &mut self.last_id)?;
+                added.write_default =
+                    default.as_ref().map(|value| self.default(value, &added)).transpose()?.flatten();
                 added.initial_default = added.write_default.clone();
                 if added.required && added.initial_default.is_none() && self.may_have_rows() {
-                    return Err(Error::invalid(format!("`{shown}` is NOT NULL, so it needs a DEFAULT for the rows that exist")));
+                    return Err(Error::invalid(format!(
+                        "`{shown}` is NOT NULL, so it needs a DEFAULT for the rows that exist"
+                    )));
                 }
                 let at = place.as_ref().map_or(Ok(fields.len()), |place| position(place, &fields))?;
                 fields.insert(at, added);
@@ -88,7 +101,9 @@ impl Editor<'_> {
                 self.check_unused(&fields.remove(at), &shown)?;
                 if fields.is_empty() {
                     let owner = if depth == 0 { "the table".to_string() } else { format!("`{outer}`") };
-                    return Err(Error::invalid(format!("`{shown}` is all that {owner} has, so it cannot be dropped")));
+                    return Err(Error::invalid(format!(
+                        "`{shown}` is all that {owner} has, so it cannot be dropped"
+                    )));
                 }
             }
             (Some(at), Type::Struct(_), ColumnAction::Rename(new)) => {
@@ -109,20 +124,31 @@ impl Editor<'_> {
                 }
                 fields[at].required = !is_nullable;
             }
-            (Some(at), Type::Struct(_), ColumnAction::SetComment(comment)) => fields[at].doc.clone_from(comment),
+            (Some(at), Type::Struct(_), ColumnAction::SetComment(comment)) => {
+                fields[at].doc.clone_from(comment)
+            }
             (Some(at), Type::Struct(_), ColumnAction::SetDefault(value)) => {
-                fields[at].write_default = value.as_ref().map(|value| self.default(value, &fields[at])).transpose()?.flatten();
+                fields[at].write_default =
+                    value.as_ref().map(|value| self.default(value, &fields[at])).transpose()?.flatten();
             }
             (Some(_), ..) => {
-                return Err(Error::invalid(format!("`{shown}` is part of a list or map, so only its type and nullability can change")));
+                return Err(Error::invalid(format!(
+                    "`{shown}` is part of a list or map, so only its type and nullability can change"
+                )));
             }
         }
         Ok(with_children(parent, fields))
     }
 
-    fn default(&self, value: &datafusion::common::ScalarValue, field: &NestedField) -> Result<Option<iceberg::spec::Literal>> {
+    fn default(
+        &self,
+        value: &datafusion::common::ScalarValue,
+        field: &NestedField,
+    ) -> Result<Option<iceberg::spec::Literal>> {
         match defaults::to_literal(value, field)? {
-            Some(_) if self.base.format_version() < FormatVersion::V3 => Err(ddl::needs_version(3, "a DEFAULT")),
+            Some(_) if self.base.format_version() < FormatVersion::V3 => {
+                Err(ddl::needs_version(3, "a DEFAULT"))
+            }
             literal => Ok(literal),
         }
     }
@@ -133,7 +159,8 @@ impl Editor<'_> {
 
     fn check_unused(&self, field: &NestedField, shown: &str) -> Result<()> {
         let is_within = |id: i32| types::descendants(field).iter().any(|inner| inner.id == id);
-        let why = if self.base.default_partition_spec().fields().iter().any(|part| is_within(part.source_id)) {
+        let why = if self.base.default_partition_spec().fields().iter().any(|part| is_within(part.source_id))
+        {
             "the table is partitioned by it; run DROP PARTITION FIELD first"
         } else if self.base.default_sort_order().fields.iter().any(|key| is_within(key.source_id)) {
             "the table is ordered by it; run WRITE ORDERED BY or WRITE UNORDERED first"
@@ -165,7 +192,9 @@ fn widen(field: &mut NestedField, to: Type, shown: &str) -> Result<()> {
     };
     let is_wider = match (from, wider) {
         (Int, Long) | (Float, Double) => true,
-        (Decimal { precision, scale }, Decimal { precision: more, scale: same }) => more >= precision && same == scale,
+        (Decimal { precision, scale }, Decimal { precision: more, scale: same }) => {
+            more >= precision && same == scale
+        }
         _ => from == wider,
     };
     if !is_wider {
@@ -217,17 +246,24 @@ fn follow_names(base: &TableMetadata, schema: &Schema) -> Result<Vec<TableUpdate
             && schema.field_id_by_name(name) != Some(id)
         {
             removals.push(key.clone());
-            updates.extend(schema.name_by_field_id(id).map(|name| (format!("{prefix}{name}"), value.clone())));
+            updates
+                .extend(schema.name_by_field_id(id).map(|name| (format!("{prefix}{name}"), value.clone())));
         }
     }
     removals.retain(|key| !updates.contains_key(key));
     if let Some(mapping) = name_mapping(base)? {
-        let mapping = NameMapping::new(extend_mapping(mapping.fields().to_vec(), &Type::Struct(schema.as_struct().clone())));
+        let mapping = NameMapping::new(extend_mapping(
+            mapping.fields().to_vec(),
+            &Type::Struct(schema.as_struct().clone()),
+        ));
         let json = serde_json::to_string(&mapping).map_err(|error| Error::internal(error.to_string()))?;
         updates.insert(NAME_MAPPING.to_string(), json);
     }
     let removed = (!removals.is_empty()).then_some(TableUpdate::RemoveProperties { removals });
-    Ok(removed.into_iter().chain((!updates.is_empty()).then_some(TableUpdate::SetProperties { updates })).collect())
+    Ok(removed
+        .into_iter()
+        .chain((!updates.is_empty()).then_some(TableUpdate::SetProperties { updates }))
+        .collect())
 }
 
 /// Maps the new names too. A name that is taken keeps its field, since that is what it means in the old files.

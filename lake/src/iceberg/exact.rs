@@ -45,10 +45,13 @@ impl IcebergTable {
     }
 
     fn add_file<'a>(&self, totals: &mut Totals<'a>, file: &'a DataFile, fields: &[Placed], column: usize) {
-        let Some(field) = self.schema.fields().get(column).filter(|field| !field.data_type().is_nested()) else {
+        let Some(field) = self.schema.fields().get(column).filter(|field| !field.data_type().is_nested())
+        else {
             return *totals = Totals::UNKNOWN;
         };
-        let is_identity = |(known, _): &&Placed| known.field.column == column && known.field.transform == Transform::Identity;
+        let is_identity = |(known, _): &&Placed| {
+            known.field.column == column && known.field.transform == Transform::Identity
+        };
         let identity = fields.iter().find(is_identity).copied();
         // Any other transform gives bounds that no value need reach.
         let extent = self.file_extent(file, identity.as_slice(), column);

@@ -138,12 +138,14 @@ pub(super) struct ManifestEncoder<'a> {
 
 impl<'a> ManifestEncoder<'a> {
     pub fn new(table: &'a TableMetadata, spec_id: i32) -> Result<Self> {
-        let unusable = || Error::unsupported(format!("the table's partition spec {spec_id} fits none of its schemas"));
+        let unusable =
+            || Error::unsupported(format!("the table's partition spec {spec_id} fits none of its schemas"));
         let spec = table.partition_spec_by_id(spec_id).ok_or_else(unusable)?;
         // The source of a field of an earlier spec may have been dropped since.
         let earlier = table.schemas_iter().sorted_by_key(|schema| -schema.schema_id());
         let mut schemas = [table.current_schema()].into_iter().chain(earlier);
-        let has_sources = |schema: &Schema| spec.fields().iter().all(|field| schema.field_by_id(field.source_id).is_some());
+        let has_sources =
+            |schema: &Schema| spec.fields().iter().all(|field| schema.field_by_id(field.source_id).is_some());
         let schema = schemas.find(|schema| has_sources(schema)).ok_or_else(unusable)?;
         let fields = spec.partition_type(schema).map_err(|_| unusable())?;
         let columns = fields.fields().iter().map(|field| {
@@ -156,10 +158,16 @@ impl<'a> ManifestEncoder<'a> {
 
     /// A manifest of the given snapshot, and its entry for a list but for the path and the first row id.
     /// The entries are all of data files, or all of delete files.
-    pub fn encode(&self, entries: &[Entry], snapshot_id: i64, sequence_number: i64) -> Result<(Vec<u8>, ManifestFile)> {
+    pub fn encode(
+        &self,
+        entries: &[Entry],
+        snapshot_id: i64,
+        sequence_number: i64,
+    ) -> Result<(Vec<u8>, ManifestFile)> {
         let holds_deletes = entries.iter().any(Entry::is_delete_file);
         let partitions = entries.iter().map(|entry| self.partition(entry)).collect::<Result<Vec<_>>>()?;
-        let (mut out, mut counts, mut min_sequence_number) = (Encoder::default(), Counts::default(), sequence_number);
+        let (mut out, mut counts, mut min_sequence_number) =
+            (Encoder::default(), Counts::default(), sequence_number);
         for (entry, partition) in entries.iter().zip(&partitions) {
             out.long(entry.status as i64);
             out.optional(entry.snapshot_id.or(Some(snapshot_id)), Encoder::long);
@@ -167,12 +175,15 @@ impl<'a> ManifestEncoder<'a> {
             out.optional(entry.file_sequence_number, Encoder::long);
             self.encode_file(&mut out, entry, partition)?;
             counts.files[entry.status as usize] += 1;
-            counts.rows[entry.status as usize] = counts.rows[entry.status as usize].saturating_add(entry.rows);
+            counts.rows[entry.status as usize] =
+                counts.rows[entry.status as usize].saturating_add(entry.rows);
             if !matches!(entry.status, Status::Deleted) {
-                min_sequence_number = min_sequence_number.min(entry.sequence_number.unwrap_or(sequence_number));
+                min_sequence_number =
+                    min_sequence_number.min(entry.sequence_number.unwrap_or(sequence_number));
             }
         }
-        let unencodable = |error: serde_json::Error| Error::internal(format!("cannot encode a manifest: {error}"));
+        let unencodable =
+            |error: serde_json::Error| Error::internal(format!("cannot encode a manifest: {error}"));
         let properties = [
             ("schema", serde_json::to_string(self.schema).map_err(unencodable)?),
             ("schema-id", self.schema.schema_id().to_string()),
@@ -182,7 +193,8 @@ impl<'a> ManifestEncoder<'a> {
             ("content", if holds_deletes { "deletes" } else { "data" }.to_string()),
         ];
         let bytes = out.into_file(entries.len(), &manifest_schema(&self.columns, self.version), &properties);
-        let summaries = self.columns.iter().enumerate().map(|(at, column)| summarize(&partitions, at, column));
+        let summaries =
+            self.columns.iter().enumerate().map(|(at, column)| summarize(&partitions, at, column));
         let listed = ManifestFile {
             path: String::new(),
             length: bytes.len() as i64,
@@ -204,7 +216,8 @@ impl<'a> ManifestEncoder<'a> {
             Some(bytes) => values::decode(bytes, &column.data_type).map(Some),
             None => Some(None),
         });
-        let values = values.collect::<Option<Vec<_>>>().filter(|_| entry.partition.len() == self.columns.len());
+        let values =
+            values.collect::<Option<Vec<_>>>().filter(|_| entry.partition.len() == self.columns.len());
         values.ok_or_else(|| Error::storage(format!("`{}` does not fit its partition spec", entry.path)))
     }
 
@@ -218,8 +231,12 @@ impl<'a> ManifestEncoder<'a> {
         }
         out.long(file.rows as i64);
         out.long(file.size as i64);
-        let amounts: [fn(&ColumnMetrics) -> Option<u64>; 4] =
-            [|column| column.stored_bytes, |column| column.values, |column| column.nulls, |column| column.nans];
+        let amounts: [fn(&ColumnMetrics) -> Option<u64>; 4] = [
+            |column| column.stored_bytes,
+            |column| column.values,
+            |column| column.nulls,
+            |column| column.nans,
+        ];
         for amount in amounts {
             encode_map(out, &file.columns, amount, |out, amount| out.long(amount as i64));
         }
@@ -239,7 +256,11 @@ impl<'a> ManifestEncoder<'a> {
 }
 
 /// Every entry must have its counts. `properties` describe the snapshot.
-pub(super) fn encode_list(list: &[ManifestFile], version: FormatVersion, properties: &[(&str, String)]) -> Vec<u8> {
+pub(super) fn encode_list(
+    list: &[ManifestFile],
+    version: FormatVersion,
+    properties: &[(&str, String)],
+) -> Vec<u8> {
     let mut out = Encoder::default();
     for entry in list {
         out.bytes(entry.path.as_bytes());
@@ -271,7 +292,8 @@ pub(super) fn encode_list(list: &[ManifestFile], version: FormatVersion, propert
 }
 
 fn encode_value(out: &mut Encoder, value: &Value, column: &PartitionColumn) -> Result<()> {
-    let misfit = || Error::overflow(format!("a value of the partition field `{}` does not fit its type", column.name));
+    let misfit =
+        || Error::overflow(format!("a value of the partition field `{}` does not fit its type", column.name));
     match (value, &column.stored) {
         (Value::Int(value), PrimitiveType::Boolean) => out.boolean(*value != 0),
         (Value::Int(number), PrimitiveType::Decimal { precision, .. }) => {
@@ -294,7 +316,9 @@ fn encode_value(out: &mut Encoder, value: &Value, column: &PartitionColumn) -> R
 
 /// An empty list is written as none.
 fn encode_numbers(out: &mut Encoder, numbers: impl ExactSizeIterator<Item = i64> + Clone) {
-    out.optional(Some(numbers).filter(|numbers| numbers.len() > 0), |out, numbers| out.array(numbers, Encoder::long));
+    out.optional(Some(numbers).filter(|numbers| numbers.len() > 0), |out, numbers| {
+        out.array(numbers, Encoder::long)
+    });
 }
 
 fn encode_map<'a, T>(
@@ -312,7 +336,11 @@ fn encode_map<'a, T>(
     });
 }
 
-fn summarize(partitions: &[Vec<Option<Value>>], position: usize, column: &PartitionColumn) -> PartitionSummary {
+fn summarize(
+    partitions: &[Vec<Option<Value>>],
+    position: usize,
+    column: &PartitionColumn,
+) -> PartitionSummary {
     let all = || partitions.iter().map(|values| values[position].as_ref());
     let ordered = || all().flatten().filter(|value| !value.is_nan());
     // Readers that order floats by their bits put -0.0 below 0.0.

@@ -38,22 +38,34 @@ pub(super) fn begin_set(
         (Some(found), IfExists::Fail) => {
             Err(Error::already_exists(format!("{} `{name}` already exists", refs::kind_of(&found))))
         }
-        (Some(found), IfExists::Replace) => refs::check_kind(name, &found, kind).map(|()| Some(found.retention)),
+        (Some(found), IfExists::Replace) => {
+            refs::check_kind(name, &found, kind).map(|()| Some(found.retention))
+        }
     }
 }
 
 /// What `asked` leaves open stays as it is in `retention`.
-pub(super) fn set(name: &str, snapshot_id: i64, mut retention: SnapshotRetention, asked: &Retention) -> Result<TableUpdate> {
+pub(super) fn set(
+    name: &str,
+    snapshot_id: i64,
+    mut retention: SnapshotRetention,
+    asked: &Retention,
+) -> Result<TableUpdate> {
     let too_little = || Error::invalid("a retention must be more than zero");
-    let millis = |age: Option<Duration>| match age.map(|age| i64::try_from(age.as_millis()).unwrap_or(i64::MAX)) {
-        Some(0) => Err(too_little()),
-        millis => Ok(millis),
-    };
+    let millis =
+        |age: Option<Duration>| match age.map(|age| i64::try_from(age.as_millis()).unwrap_or(i64::MAX)) {
+            Some(0) => Err(too_little()),
+            millis => Ok(millis),
+        };
     match &mut retention {
         SnapshotRetention::Tag { .. } if asked.snapshots.is_some() || asked.snapshot_age.is_some() => {
-            return Err(Error::invalid("a tag keeps one snapshot, so only a branch has a snapshot retention"));
+            return Err(Error::invalid(
+                "a tag keeps one snapshot, so only a branch has a snapshot retention",
+            ));
         }
-        SnapshotRetention::Tag { max_ref_age_ms } => *max_ref_age_ms = millis(asked.ref_age)?.or(*max_ref_age_ms),
+        SnapshotRetention::Tag { max_ref_age_ms } => {
+            *max_ref_age_ms = millis(asked.ref_age)?.or(*max_ref_age_ms)
+        }
         SnapshotRetention::Branch { .. } if asked.snapshots == Some(0) => return Err(too_little()),
         SnapshotRetention::Branch { min_snapshots_to_keep, max_snapshot_age_ms, max_ref_age_ms } => {
             let snapshots = asked.snapshots.map(|count| i32::try_from(count).unwrap_or(i32::MAX));
@@ -62,10 +74,18 @@ pub(super) fn set(name: &str, snapshot_id: i64, mut retention: SnapshotRetention
             *max_ref_age_ms = millis(asked.ref_age)?.or(*max_ref_age_ms);
         }
     }
-    Ok(TableUpdate::SetSnapshotRef { ref_name: name.to_string(), reference: SnapshotReference::new(snapshot_id, retention) })
+    Ok(TableUpdate::SetSnapshotRef {
+        ref_name: name.to_string(),
+        reference: SnapshotReference::new(snapshot_id, retention),
+    })
 }
 
-pub(super) fn drop(base: &TableMetadata, (kind, name): (RefKind, &str), if_exists: bool, attempt: &mut Attempt) -> Result<()> {
+pub(super) fn drop(
+    base: &TableMetadata,
+    (kind, name): (RefKind, &str),
+    if_exists: bool,
+    attempt: &mut Attempt,
+) -> Result<()> {
     if name == MAIN_BRANCH {
         return Err(Error::invalid(format!("the branch `{MAIN_BRANCH}` cannot be dropped")));
     }
@@ -104,13 +124,22 @@ pub(super) fn move_branch(base: &TableMetadata, wanted: &BranchMove, attempt: &m
         }
         BranchMove::RollbackToTime(micros) => {
             let found = past.find(|ancestor| ancestor.timestamp_ms().saturating_mul(1000) < *micros);
-            let missing = || Error::unknown_object(format!("the table has no snapshot from before {}", refs::time(*micros)));
+            let missing = || {
+                Error::unknown_object(format!(
+                    "the table has no snapshot from before {}",
+                    refs::time(*micros)
+                ))
+            };
             found.ok_or_else(missing)?.snapshot_id()
         }
         BranchMove::FastForward { to, .. } => {
             let target = snapshot_of(&AsOf::Ref(to.clone()))?;
-            if previous.is_some_and(|head| refs::ancestors(base, target).all(|ancestor| ancestor.snapshot_id() != head)) {
-                return Err(Error::invalid(format!("`{name}` has changes that `{to}` lacks, so it cannot be fast-forwarded")));
+            if previous.is_some_and(|head| {
+                refs::ancestors(base, target).all(|ancestor| ancestor.snapshot_id() != head)
+            }) {
+                return Err(Error::invalid(format!(
+                    "`{name}` has changes that `{to}` lacks, so it cannot be fast-forwarded"
+                )));
             }
             target
         }

@@ -65,12 +65,16 @@ impl IcebergTable {
 
     /// Whether metadata shows that every row of a data file passes the filters that gave `strict`.
     pub(super) fn matches_wholly(&self, strict: &Predicate, selected: &Selected) -> bool {
-        self.place(selected.entry, &selected.manifest)
-            .is_ok_and(|fields| !strict.may_match(&|column| self.file_extent(selected.file(), &fields, column)))
+        self.place(selected.entry, &selected.manifest).is_ok_and(|fields| {
+            !strict.may_match(&|column| self.file_extent(selected.file(), &fields, column))
+        })
     }
 
     /// The snapshot's data files that may hold a row that passes, and all the deletes that apply to them.
-    pub(super) async fn files_and_deletes(&self, predicate: &Predicate) -> Result<(Vec<Selected<'_>>, DeleteIndex<'_>)> {
+    pub(super) async fn files_and_deletes(
+        &self,
+        predicate: &Predicate,
+    ) -> Result<(Vec<Selected<'_>>, DeleteIndex<'_>)> {
         let list = self.manifest_list().await?;
         let files = self.select_among(predicate, list, |entry| !entry.holds_deletes);
         futures::try_join!(files, self.delete_index(predicate))
@@ -83,7 +87,11 @@ impl IcebergTable {
     }
 
     /// The data files that may hold a row that passes, and the delete files whose partition may.
-    pub(super) async fn select<'a>(&self, predicate: &Predicate, list: &'a [ManifestFile]) -> Result<Vec<Selected<'a>>> {
+    pub(super) async fn select<'a>(
+        &self,
+        predicate: &Predicate,
+        list: &'a [ManifestFile],
+    ) -> Result<Vec<Selected<'a>>> {
         self.select_among(predicate, list, |_| true).await
     }
 
@@ -105,7 +113,9 @@ impl IcebergTable {
             for (index, file) in manifest.files.iter().enumerate() {
                 if entry.holds_deletes == (file.content == Content::Data) {
                     let (manifest, file) = (&entry.path, &file.path);
-                    return Err(Error::storage(format!("`{file}` does not belong in the manifest `{manifest}`")));
+                    return Err(Error::storage(format!(
+                        "`{file}` does not belong in the manifest `{manifest}`"
+                    )));
                 }
                 if predicate.may_match(&|column| self.file_extent(file, &fields, column)) {
                     let id = position << 32 | index as i64;
@@ -117,7 +127,11 @@ impl IcebergTable {
     }
 
     /// A scan of the data files among `files`.
-    pub(super) async fn prune_selected(&self, files: Vec<Selected<'_>>, deletes: &DeleteIndex<'_>) -> Result<PrunedScan> {
+    pub(super) async fn prune_selected(
+        &self,
+        files: Vec<Selected<'_>>,
+        deletes: &DeleteIndex<'_>,
+    ) -> Result<PrunedScan> {
         let statistics = self.statistics.get_or_try_init(|| TableStatistics::gather(self)).await?;
         let (mut kept, mut orders, mut compared) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
         for selected in &files {

@@ -116,7 +116,8 @@ struct Numbering {
 
 impl Numbering {
     fn column(&mut self, id: i32, field: &Field, depth: usize) -> Result<NestedField> {
-        let stored = self.convert(field.data_type(), depth).map_err(|error| error.context(column(field.name())))?;
+        let stored =
+            self.convert(field.data_type(), depth).map_err(|error| error.context(column(field.name())))?;
         let mut stored = NestedField::new(id, field.name(), stored, !field.is_nullable());
         stored.doc = field.metadata().get(COMMENT_KEY).map(ToString::to_string);
         Ok(stored)

@@ -43,7 +43,9 @@ pub(crate) fn view_metadata(
         .with_summary(summary.map(|(key, value)| (key.to_string(), value)).into())
         .with_representations(representations.map_err(|error| Error::internal(error.to_string()))?)
         .with_default_catalog(Some(definition.default_catalog.clone()))
-        .with_default_namespace(NamespaceIdent::from_strs(definition.default_namespace.split('.')).map_err(invalid)?)
+        .with_default_namespace(
+            NamespaceIdent::from_strs(definition.default_namespace.split('.')).map_err(invalid)?,
+        )
         .build();
     let properties = definition.properties.clone().into_iter().collect();
     let builder = match replaced {

@@ -60,8 +60,13 @@ pub struct FoundFile {
 }
 
 /// A file may be in the result more than once.
-pub(crate) async fn read_manifests(crew: &dyn Crew, spec: &ChoreSpec, manifests: &[(String, u64)]) -> Result<Vec<FoundFile>> {
-    run(crew, spec, manifests.chunks(MANIFESTS_PER_CHORE).map(|some| Chore::Read(some.to_vec())).collect()).await
+pub(crate) async fn read_manifests(
+    crew: &dyn Crew,
+    spec: &ChoreSpec,
+    manifests: &[(String, u64)],
+) -> Result<Vec<FoundFile>> {
+    run(crew, spec, manifests.chunks(MANIFESTS_PER_CHORE).map(|some| Chore::Read(some.to_vec())).collect())
+        .await
 }
 
 pub(crate) async fn delete_files(crew: &dyn Crew, spec: &ChoreSpec, locations: &[String]) -> Result<()> {
@@ -109,8 +114,11 @@ impl ChoreRunner {
             match serde_json::from_slice(bytes).map_err(|_| unreadable())? {
                 Chore::Delete(locations) => self.storage.delete(&locations).await?,
                 Chore::Read(manifests) => {
-                    let reads = manifests.iter().map(|(location, count)| live_files(&self.storage, location, *count));
-                    for FoundFile { location, kind, bytes } in several(reads.collect()).await?.into_iter().flatten() {
+                    let reads =
+                        manifests.iter().map(|(location, count)| live_files(&self.storage, location, *count));
+                    for FoundFile { location, kind, bytes } in
+                        several(reads.collect()).await?.into_iter().flatten()
+                    {
                         // The report is a second copy.
                         let size = 2 * (location.len() + size_of::<FoundFile>());
                         if self.found.insert(location, (kind, bytes)).is_none() {
@@ -124,7 +132,8 @@ impl ChoreRunner {
     }
 
     pub fn finish(self) -> SinkReport {
-        let found = self.found.into_iter().map(|(location, (kind, bytes))| FoundFile { location, kind, bytes });
+        let found =
+            self.found.into_iter().map(|(location, (kind, bytes))| FoundFile { location, kind, bytes });
         SinkReport { found: found.collect(), ..SinkReport::default() }
     }
 }

@@ -75,7 +75,10 @@ impl Warehouse {
         let order = match &compaction.strategy {
             Strategy::Sort(keys) if !keys.is_empty() => keys.clone(),
             Strategy::Sort(_) if own_order.is_empty() => {
-                return Err(Error::invalid(format!("`{}` has no sort order, so give a `sort_order`", table.name())));
+                return Err(Error::invalid(format!(
+                    "`{}` has no sort order, so give a `sort_order`",
+                    table.name()
+                )));
             }
             _ => own_order,
         };
@@ -87,14 +90,17 @@ impl Warehouse {
         let mut groups = Vec::new();
         let mut left = limits.max_files;
         for (_, files) in partitions.sorted_by_key(|(partition, _)| *partition) {
-            let chosen = limits.choose(files, wanted_order).into_iter().take(left).map(|file| file.id).collect_vec();
+            let chosen =
+                limits.choose(files, wanted_order).into_iter().take(left).map(|file| file.id).collect_vec();
             left -= chosen.len();
             groups.extend(Some(chosen).filter(|chosen| !chosen.is_empty()));
         }
         let mut writes = Vec::new();
         for groups in groups.chunks(groups.len().div_ceil(limits.commits).max(1)) {
             let ids: BTreeSet<i64> = groups.iter().flatten().copied().collect();
-            writes.push(Write::compaction(target.clone(), table, ids, order.clone(), limits.target_bytes).await?);
+            writes.push(
+                Write::compaction(target.clone(), table, ids, order.clone(), limits.target_bytes).await?,
+            );
         }
         Ok(writes)
     }
@@ -125,7 +131,10 @@ impl Thresholds {
             (target_bytes < limits.max_bytes, "'target-file-size-bytes' must be below 'max-file-size-bytes'"),
             (limits.min_files > 0, "'min-input-files' must be above 0"),
             (limits.commits > 0, "'partial-progress.max-commits' must be above 0"),
-            (limits.deleted_share > 0.0 && limits.deleted_share <= 1.0, "'delete-ratio-threshold' must be above 0 and at most 1"),
+            (
+                limits.deleted_share > 0.0 && limits.deleted_share <= 1.0,
+                "'delete-ratio-threshold' must be above 0 and at most 1",
+            ),
         ];
         match rules.into_iter().find(|(holds, _)| !holds) {
             Some((_, rule)) => Err(Error::invalid(format!("the option {rule}"))),
@@ -135,14 +144,19 @@ impl Thresholds {
 
     /// Among the files of one partition, or those of all earlier specs.
     fn choose<'a>(&self, mut files: Vec<&'a StoredFile>, order: &[SortColumn]) -> Vec<&'a StoredFile> {
-        if self.takes_all || files.iter().any(|file| file.partition.is_none() || !file.order.starts_with(order)) {
+        if self.takes_all
+            || files.iter().any(|file| file.partition.is_none() || !file.order.starts_with(order))
+        {
             return files;
         }
         let has_many_deletes = |file: &StoredFile| {
             file.delete_files >= self.delete_files
-                || (file.deleted_rows > 0 && file.deleted_rows as f64 >= self.deleted_share * file.rows as f64)
+                || (file.deleted_rows > 0
+                    && file.deleted_rows as f64 >= self.deleted_share * file.rows as f64)
         };
-        files.retain(|file| !(self.min_bytes..=self.max_bytes).contains(&file.bytes) || has_many_deletes(file));
+        files.retain(|file| {
+            !(self.min_bytes..=self.max_bytes).contains(&file.bytes) || has_many_deletes(file)
+        });
         let bytes = files.iter().fold(0, |sum: u64, file| sum.saturating_add(file.bytes));
         let is_worth_it = (files.len() > 1 && (files.len() >= self.min_files || bytes > self.target_bytes))
             || bytes > self.max_bytes

@@ -73,7 +73,9 @@ impl StorageConfig {
         s3.fill(|name| std::env::var(name).ok().filter(|value| !value.is_empty()));
         let (gcs, azure) = (own.gcs.clone().or(self.gcs.clone()), own.azure.clone().or(self.azure.clone()));
         if s3.access_key_id.is_some() != s3.secret_access_key.is_some() {
-            return Err(Error::invalid("[storage.s3] needs both access-key-id and secret-access-key, or neither"));
+            return Err(Error::invalid(
+                "[storage.s3] needs both access-key-id and secret-access-key, or neither",
+            ));
         }
         check_endpoint("s3", s3.endpoint.as_deref())?;
         check_endpoint("gcs", gcs.as_ref().and_then(|gcs| gcs.endpoint.as_deref()))?;
@@ -101,7 +103,8 @@ pub(super) fn check_endpoint(section: &str, endpoint: Option<&str>) -> Result<()
     let is_plain = |url: url::Url| {
         matches!(url.scheme(), "http" | "https") && !url.authority().contains('@') && url.query().is_none()
     };
-    let is_valid = |text: &str| text.bytes().all(|byte| byte.is_ascii_graphic()) && text.parse().is_ok_and(is_plain);
+    let is_valid =
+        |text: &str| text.bytes().all(|byte| byte.is_ascii_graphic()) && text.parse().is_ok_and(is_plain);
     match endpoint.is_none_or(is_valid) {
         true => Ok(()),
         false => Err(Error::invalid(format!(

@@ -109,9 +109,10 @@ impl Settings {
                 }
             }
             (.., Some(Credentials::Instance)) => AmazonS3Builder::from_env(),
-            (.., Some(Credentials::Anonymous)) => {
-                AmazonS3Builder::new().with_access_key_id("").with_secret_access_key("").with_skip_signature(true)
-            }
+            (.., Some(Credentials::Anonymous)) => AmazonS3Builder::new()
+                .with_access_key_id("")
+                .with_secret_access_key("")
+                .with_skip_signature(true),
             _ => return Err(self.lacks("access-key-id and secret-access-key")),
         };
         // A certificate for *.s3.amazonaws.com does not cover a bucket with a dot in its name.
@@ -141,7 +142,8 @@ impl Settings {
             (.., Some(Credentials::Anonymous)) => builder.with_bearer_token("").with_skip_signature(true),
             _ => return Err(self.lacks("service-account-key")),
         };
-        let builder = builder.with_bucket_name(bucket).with_client_options(self.options()).with_retry(retries());
+        let builder =
+            builder.with_bucket_name(bucket).with_client_options(self.options()).with_retry(retries());
         Ok(match self.endpoint() {
             Some(endpoint) => builder.with_base_url(endpoint),
             None => builder,
@@ -187,12 +189,17 @@ impl Settings {
 fn header(secret: &Secret) -> Result<&str> {
     match secret.expose().bytes().all(|byte| byte.is_ascii_graphic()) {
         true => Ok(secret.expose()),
-        false => Err(Error::invalid("a storage credential has a space, a line break or a character beyond ASCII")),
+        false => {
+            Err(Error::invalid("a storage credential has a space, a line break or a character beyond ASCII"))
+        }
     }
 }
 
 fn retries() -> RetryConfig {
-    let backoff =
-        BackoffConfig { init_backoff: Duration::from_millis(50), max_backoff: Duration::from_secs(4), base: 3. };
+    let backoff = BackoffConfig {
+        init_backoff: Duration::from_millis(50),
+        max_backoff: Duration::from_secs(4),
+        base: 3.,
+    };
     RetryConfig { backoff, max_retries: 8, retry_timeout: Duration::from_secs(60) }
 }

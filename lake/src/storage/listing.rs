@@ -37,8 +37,12 @@ impl Storage {
     /// `None` for a folder too.
     pub async fn stat(&self, location: &str) -> Result<Option<Listed>> {
         let found = match local_path(location).map(fs::metadata) {
-            Some(Ok(status)) if status.is_file() => Listed::file(location.into(), &status).map(Some).map_err(io_error),
-            Some(Err(error)) if !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+            Some(Ok(status)) if status.is_file() => {
+                Listed::file(location.into(), &status).map(Some).map_err(io_error)
+            }
+            Some(Err(error))
+                if !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) =>
+            {
                 Err(io_error(error))
             }
             Some(_) => Ok(None),
@@ -72,7 +76,11 @@ impl Storage {
             None => {
                 let names = self.request(folder, |store, key| async move {
                     let objects = store.list_with_delimiter(Some(&key)).await?.objects;
-                    Ok(objects.iter().filter_map(|object| object.location.filename()).map(String::from).collect())
+                    Ok(objects
+                        .iter()
+                        .filter_map(|object| object.location.filename())
+                        .map(String::from)
+                        .collect())
                 });
                 names.await
             }

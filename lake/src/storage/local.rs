@@ -41,7 +41,8 @@ pub(super) fn sync_all(paths: &[&PathBuf]) -> Result<()> {
     const FEWEST_EACH: usize = 8;
     let sync = |paths: &[&PathBuf]| {
         paths.iter().try_for_each(|path| {
-            sync_folder(path).map_err(|error| io_error(error).context(format!("cannot sync {}", path.display())))
+            sync_folder(path)
+                .map_err(|error| io_error(error).context(format!("cannot sync {}", path.display())))
         })
     };
     let mut shares = paths.chunks(paths.len().div_ceil(MOST_THREADS).max(FEWEST_EACH));
@@ -75,7 +76,8 @@ pub(super) fn remove_all<'a>(paths: impl Iterator<Item = &'a Path>) -> Result<()
     let mut outcome = Ok(());
     for path in paths {
         let removed = unless_missing(fs::remove_file(path)).map_err(io_error);
-        outcome = outcome.and(removed.map_err(|error| error.context(format!("cannot remove `{}`", path.display()))));
+        outcome = outcome
+            .and(removed.map_err(|error| error.context(format!("cannot remove `{}`", path.display()))));
     }
     outcome
 }

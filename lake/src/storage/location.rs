@@ -43,7 +43,11 @@ pub(super) enum Bucket {
     S3(String),
     Gcs(String),
     /// `suffix` is that of the account's cloud, such as `core.windows.net`.
-    Azure { container: String, account: String, suffix: String },
+    Azure {
+        container: String,
+        account: String,
+        suffix: String,
+    },
 }
 
 impl std::fmt::Display for Bucket {
@@ -51,7 +55,9 @@ impl std::fmt::Display for Bucket {
         match self {
             Self::S3(name) => write!(f, "s3://{name}"),
             Self::Gcs(name) => write!(f, "gs://{name}"),
-            Self::Azure { container, account, suffix } => write!(f, "abfss://{container}@{account}.dfs.{suffix}"),
+            Self::Azure { container, account, suffix } => {
+                write!(f, "abfss://{container}@{account}.dfs.{suffix}")
+            }
         }
     }
 }
@@ -78,7 +84,9 @@ impl Address {
             }
         };
         let key = Key::parse(key).ok().filter(|_| !key.starts_with('/')).ok_or_else(|| {
-            Error::invalid("an object's name cannot have a control character, or a part that is empty, `.` or `..`")
+            Error::invalid(
+                "an object's name cannot have a control character, or a part that is empty, `.` or `..`",
+            )
         })?;
         Ok(Self { bucket, key })
     }

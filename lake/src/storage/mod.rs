@@ -27,8 +27,8 @@ use linn_common::Result;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 pub use self::cache::start_cache;
-pub use self::config::StorageConfig;
 pub(crate) use self::config::Clouds;
+pub use self::config::StorageConfig;
 pub use self::counters::{StorageCounters, storage_counters};
 pub(crate) use self::faults::{damaged, failure, io_error, naming, root_cause};
 pub(crate) use self::grants::{Grants, Vended};
@@ -38,8 +38,8 @@ pub(crate) use self::local::{create_folder, sync_folder, write_new};
 pub(crate) use self::location::absolute;
 pub use self::location::{canonical, local_path};
 pub use self::output::{NewFiles, OutputFile};
-pub(crate) use self::threads::{blocking, in_place, on_network, use_ring};
 use self::threads::wait;
+pub(crate) use self::threads::{blocking, in_place, on_network, use_ring};
 
 /// A way to reach files, cheap to clone. It travels to executors with its credentials, which `Debug` leaves
 /// out. The default reaches local files only.
@@ -104,7 +104,9 @@ impl Storage {
             locations.iter().cloned().partition(|location| local_path(location).is_some());
         let removed = match local.is_empty() {
             true => Ok(()),
-            false => blocking(move || local::remove_all(local.iter().filter_map(|one| local_path(one)))).await,
+            false => {
+                blocking(move || local::remove_all(local.iter().filter_map(|one| local_path(one)))).await
+            }
         };
         removed.and(self.delete_objects(remote).await)
     }
@@ -121,7 +123,8 @@ impl Storage {
         let (storage, folder, prefix) = (self.clone(), folder.to_string(), prefix.to_string());
         wait(on_network(async move {
             let all = storage.list(&folder).await?.into_iter().map(|file| file.location);
-            let is_named = |file: &String| file.rsplit('/').next().is_some_and(|name| name.starts_with(&prefix));
+            let is_named =
+                |file: &String| file.rsplit('/').next().is_some_and(|name| name.starts_with(&prefix));
             storage.delete(&all.filter(is_named).collect::<Vec<_>>()).await
         }))
     }

@@ -80,7 +80,8 @@ impl NewFiles {
         // Another writer may have made a folder and not synced its name yet, so all up to the root's count.
         let depth = path.strip_prefix(&self.root).map_or(1, |below| below.components().count() + 1);
         let missing = path.ancestors().skip(1).take_while(|folder| !folder.exists()).count();
-        let folders = path.ancestors().skip(1).take(if replaces { missing + 1 } else { depth.max(missing + 1) });
+        let folders =
+            path.ancestors().skip(1).take(if replaces { missing + 1 } else { depth.max(missing + 1) });
         self.changed.extend(folders.map(Path::to_owned));
         fs::create_dir_all(path.parent().unwrap_or(&path))?;
         File::create_new(&path)?;
@@ -138,7 +139,9 @@ impl Write for OutputFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         match &mut self.0 {
             Target::File { file: Some(file), .. } => file.write(bytes),
-            Target::File { path, file } => file.insert(OpenOptions::new().append(true).open(path)?).write(bytes),
+            Target::File { path, file } => {
+                file.insert(OpenOptions::new().append(true).open(path)?).write(bytes)
+            }
             Target::Object(upload) => upload.write(bytes).map_err(io::Error::other),
         }
     }

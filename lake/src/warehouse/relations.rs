@@ -11,7 +11,8 @@ use crate::iceberg::{self as format, Create, IcebergTable};
 use crate::storage::absolute;
 use crate::write::Target;
 use crate::{
-    IfExists, Name, PathCheck, Relation, RelationKind, Table, TableDefinition, TableName, ViewDefinition, Warehouse,
+    IfExists, Name, PathCheck, Relation, RelationKind, Table, TableDefinition, TableName, ViewDefinition,
+    Warehouse,
 };
 
 /// Each is another writer's change to the same view.
@@ -80,7 +81,12 @@ impl Warehouse {
     }
 
     /// Names a table that exists already. Only `metadata_file` is checked, though it can lead anywhere.
-    pub async fn register_table(&self, name: &TableName, metadata_file: &str, check: PathCheck) -> Result<Table> {
+    pub async fn register_table(
+        &self,
+        name: &TableName,
+        metadata_file: &str,
+        check: PathCheck,
+    ) -> Result<Table> {
         let file = absolute(metadata_file)?;
         check(&file)?;
         if let Some((ident, _)) = self.claim(name, RelationKind::Table, IfExists::Fail).await? {
@@ -94,11 +100,15 @@ impl Warehouse {
     pub async fn rename(&self, from: &TableName, to: &TableName, kind: RelationKind) -> Result<()> {
         let old = self.resolve_as(from, kind).await?;
         if from.catalog != to.catalog {
-            return Err(Error::invalid(format!("cannot rename `{old}` to `{to}`, which is in another catalog")));
+            return Err(Error::invalid(format!(
+                "cannot rename `{old}` to `{to}`, which is in another catalog"
+            )));
         }
         // A name may differ from its own old one in case alone, but not from any other.
         let new = match self.find(to).await? {
-            (new, Some(_)) if new == old && new.name != to.table.text => Ident { name: to.table.text.clone(), ..new },
+            (new, Some(_)) if new == old && new.name != to.table.text => {
+                Ident { name: to.table.text.clone(), ..new }
+            }
             (new, Some(found)) => return Err(new.taken_by(found)),
             (new, None) => new,
         };
@@ -169,12 +179,13 @@ impl Warehouse {
 
     /// The stored name of something that exists. `wanted` only words the error.
     async fn resolve(&self, name: &TableName, wanted: RelationKind) -> Result<(Ident, RelationKind)> {
-        let namespace = self.namespace(&name.catalog, &name.namespace).await.map_err(|error| match error.kind {
-            ErrorKind::UnknownObject => {
-                Error::unknown_table(format!("{wanted} `{name}` does not exist: {error}"))
-            }
-            _ => error,
-        })?;
+        let namespace =
+            self.namespace(&name.catalog, &name.namespace).await.map_err(|error| match error.kind {
+                ErrorKind::UnknownObject => {
+                    Error::unknown_table(format!("{wanted} `{name}` does not exist: {error}"))
+                }
+                _ => error,
+            })?;
         let mut all = self.catalog_of(&name.catalog)?.list(&namespace).await?;
         let names = || all.iter().map(|(name, _)| name.as_str());
         let Some(position) = name.table.find(names())? else {
@@ -237,7 +248,9 @@ impl Warehouse {
         };
         let (catalog, doing) = (self.catalog_of(&name.catalog)?, format!("cannot create `{ident}`"));
         let (premise, staged) = match format::stage(catalog.as_ref(), ident, definition, replaced).await {
-            Err(error) if error.kind == ErrorKind::AlreadyExists && if_exists == IfExists::Skip => return Ok(None),
+            Err(error) if error.kind == ErrorKind::AlreadyExists && if_exists == IfExists::Skip => {
+                return Ok(None);
+            }
             staged => staged.map_err(|error| error.context(doing))?,
         };
         let lease = self.leases.take(staged.metadata.uuid());
@@ -254,7 +267,9 @@ fn stored(written: &TableName, namespace: String, name: String) -> Ident {
 fn check_purgeable(ident: &Ident, table: &TableMetadata, root: &str) -> Result<()> {
     let below = table.location().strip_prefix(root).and_then(|rest| rest.strip_prefix('/'));
     let is_own = below.and_then(|below| below.split_once('/')).is_some_and(|(namespace, name)| {
-        !namespace.contains('.') && !name.contains('/') && name.ends_with(&format!("-{}", table.uuid().simple()))
+        !namespace.contains('.')
+            && !name.contains('/')
+            && name.ends_with(&format!("-{}", table.uuid().simple()))
     });
     let why = if !is_own {
         format!("linn did not make its folder `{}`", table.location())

@@ -70,7 +70,8 @@ impl Drop for Scratch {
 impl Scratches {
     /// Removes what processes that died have left in a local `root`.
     pub fn new(root: String, storage: Storage) -> Self {
-        let folders = local_path(&root).and_then(|root| fs::read_dir(root).ok()).into_iter().flatten().flatten();
+        let folders =
+            local_path(&root).and_then(|root| fs::read_dir(root).ok()).into_iter().flatten().flatten();
         for folder in folders.map(|entry| entry.path()).filter(|folder| is_abandoned(folder)) {
             storage.discard_folder(&folder.to_string_lossy());
         }
@@ -79,7 +80,8 @@ impl Scratches {
 
     pub fn catalog(&self, name: &str) -> Option<Arc<dyn Catalog>> {
         let state = self.live.lock().get(name)?.clone();
-        let new = || SqlCatalog::new(Database::in_memory(), name.into(), self.folder(name), self.storage.clone());
+        let new =
+            || SqlCatalog::new(Database::in_memory(), name.into(), self.folder(name), self.storage.clone());
         Some(state.catalog.get_or_init(|| Arc::new(new())).clone())
     }
 

@@ -81,7 +81,9 @@ impl Build {
         drop(publisher);
         let rows = collected.into_stream(&layout).chain(input).boxed();
         if layout.keys.is_empty() || level == spill::LEVELS {
-            return Ok(Self::Whole(Spilled::of(rows, &layout.stored_schema, &scope, &layout.counters).await?));
+            return Ok(Self::Whole(
+                Spilled::of(rows, &layout.stored_schema, &scope, &layout.counters).await?,
+            ));
         }
         Ok(Self::Spilled(spill::split_build(rows, &layout, level, &scope).await?))
     }

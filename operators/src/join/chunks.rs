@@ -46,7 +46,12 @@ impl Carried {
     }
 }
 
-pub(super) fn join_chunks(layout: Arc<Layout>, build: Spilled, probe: BatchStream, scope: Scope) -> BatchStream {
+pub(super) fn join_chunks(
+    layout: Arc<Layout>,
+    build: Spilled,
+    probe: BatchStream,
+    scope: Scope,
+) -> BatchStream {
     let start = async move {
         let probe = Spilled::of(probe, &layout.probe_schema, &scope, &layout.counters).await?;
         let (unread, running) = (build.clone().read(), None);
@@ -84,7 +89,12 @@ impl Producer for Chunks {
         let (task, is_last) = (&self.scope.task, self.done == self.build.batches());
         let carried = match earlier {
             Some(earlier) => Carried { is_first: false, is_last, ..earlier },
-            None => Carried { matched: VecDeque::new(), is_first: true, is_last, memory: task.reserve("hash join") },
+            None => Carried {
+                matched: VecDeque::new(),
+                is_first: true,
+                is_last,
+                memory: task.reserve("hash join"),
+            },
         };
         let probe = Probe::new(self.layout.clone(), side, self.probe.clone().read(), task)?;
         self.running = Some(probe.carrying(carried));

@@ -115,7 +115,16 @@ impl Probe {
             memory.try_grow(build.rows + 1)?;
             (visited, unreported) = (vec![false; build.rows + 1], build.rows);
         }
-        Ok(Self { layout, build, input: Some(input), cursor: None, visited, unreported, carried: None, _memory: memory })
+        Ok(Self {
+            layout,
+            build,
+            input: Some(input),
+            cursor: None,
+            visited,
+            unreported,
+            carried: None,
+            _memory: memory,
+        })
     }
 
     pub fn carrying(self, carried: Carried) -> Self {

@@ -13,7 +13,10 @@ fn random_function(random: &mut Rng) -> WindowFunction {
     let count = |random: &mut Rng| lit(random.i64(1..6) * [1, 1, -1, 20][random.usize(..4)]);
     let standard = |name: &str, arguments| WindowFunction::new(registry().udwf(name).unwrap(), arguments);
     let mut function = match random.usize(..6) {
-        0 => standard(["row_number", "rank", "dense_rank", "percent_rank", "cume_dist"][random.usize(..5)], vec![]),
+        0 => standard(
+            ["row_number", "rank", "dense_rank", "percent_rank", "cume_dist"][random.usize(..5)],
+            vec![],
+        ),
         1 if random.bool() => standard("ntile", vec![lit(random.i64(1..400))]),
         1 => standard("nth_value", vec![col("v"), count(random)]),
         2 => standard(["first_value", "last_value"][random.usize(..2)], vec![col("v")]),
@@ -30,7 +33,8 @@ fn random_function(random: &mut Rng) -> WindowFunction {
 }
 
 fn random_frame(random: &mut Rng) -> WindowFrame {
-    let units = [WindowFrameUnits::Rows, WindowFrameUnits::Range, WindowFrameUnits::Groups][random.usize(..3)];
+    let units =
+        [WindowFrameUnits::Rows, WindowFrameUnits::Range, WindowFrameUnits::Groups][random.usize(..3)];
     let mut offsets = [(); 2].map(|()| random.i64(-3..=3) * [1, 10, 60][random.usize(..3)]);
     offsets.sort_unstable();
     let value = |offset: Option<i64>| match units {
@@ -42,7 +46,8 @@ fn random_frame(random: &mut Rng) -> WindowFrame {
         0 => WindowFrameBound::CurrentRow,
         1.. => WindowFrameBound::Following(value(Some(offset))),
     };
-    let start = if random.u8(..3) == 0 { WindowFrameBound::Preceding(value(None)) } else { bound(offsets[0]) };
+    let start =
+        if random.u8(..3) == 0 { WindowFrameBound::Preceding(value(None)) } else { bound(offsets[0]) };
     let end = if random.u8(..3) == 0 { WindowFrameBound::Following(value(None)) } else { bound(offsets[1]) };
     WindowFrame::new_bounds(units, start, end)
 }
@@ -52,16 +57,22 @@ async fn a_partition_on_disk_gives_the_same_values() {
     for seed in 0..150 {
         let mut random = Rng::with_seed(seed);
         let (ascending, nulls_first, rows) = (random.bool(), random.bool(), random.usize(1..500));
-        let mut keys: Vec<(bool, Option<i64>)> =
-            (0..rows).map(|_| (random.u8(..5) == 0, (random.u8(..9) > 0).then(|| random.i64(0..150)))).collect();
-        keys.sort_by_key(|&(part, key)| (part, key.is_none() != nulls_first, key.map(|key| if ascending { key } else { -key })));
+        let mut keys: Vec<(bool, Option<i64>)> = (0..rows)
+            .map(|_| (random.u8(..5) == 0, (random.u8(..9) > 0).then(|| random.i64(0..150))))
+            .collect();
+        keys.sort_by_key(|&(part, key)| {
+            (part, key.is_none() != nulls_first, key.map(|key| if ascending { key } else { -key }))
+        });
         let rows = table([
             ("part", longs(keys.iter().map(|key| i64::from(key.0)))),
             ("key", longs(keys.iter().map(|key| key.1))),
             ("v", longs(keys.iter().map(|_| (random.u8(..3) > 0).then(|| random.i64(0..1000))))),
         ]);
         // `cume_dist` needs whole partitions, so the function beside it does not stream.
-        let mut functions = [random_function(&mut random), WindowFunction::new(registry().udwf("cume_dist").unwrap(), vec![])];
+        let mut functions = [
+            random_function(&mut random),
+            WindowFunction::new(registry().udwf("cume_dist").unwrap(), vec![]),
+        ];
         for function in &mut functions {
             function.params.partition_by = vec![col("part")];
             function.params.order_by = vec![col("key").sort(ascending, nulls_first)];
@@ -76,7 +87,8 @@ async fn a_partition_on_disk_gives_the_same_values() {
         for memory in [1 << 30, 20_000] {
             let mut stage = Stage::with_memory(memory);
             let input = stage.input(&rows, [40, 200][random.usize(..2)]);
-            let output = schema(&[("v", DataType::Int64), ("w", DataType::Float64), ("c", DataType::Float64)]);
+            let output =
+                schema(&[("v", DataType::Int64), ("w", DataType::Float64), ("c", DataType::Float64)]);
             let node = stage.add(Operator::Window(window.clone()), &[input], &output);
             let prepared = stage.prepare(1);
             results.push(read(&prepared, 0).await.unwrap());

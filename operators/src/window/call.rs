@@ -10,7 +10,9 @@ use datafusion::logical_expr::{Expr, WindowFrameBound, WindowFrameUnits};
 use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::expressions::Literal;
-use datafusion::physical_expr::window::{PlainAggregateWindowExpr, SlidingAggregateWindowExpr, StandardWindowExpr};
+use datafusion::physical_expr::window::{
+    PlainAggregateWindowExpr, SlidingAggregateWindowExpr, StandardWindowExpr,
+};
 use datafusion::physical_plan::WindowExpr;
 use datafusion::physical_plan::windows::create_window_expr;
 use linn_common::{Error, Result};
@@ -33,24 +35,25 @@ pub(super) struct Call {
 
 impl Call {
     pub fn new(planned: &plan::NamedExpression, schema: &SchemaRef) -> Result<Self> {
-    let decoded = wire::decode_expr(&planned.expression)?;
-    let Expr::WindowFunction(call) = unaliased(&decoded) else {
-        return Err(Error::internal(format!("{decoded} is not a window function")));
-    };
-    let params = &call.params;
-    let arguments = params.args.iter().map(|argument| physical(argument, schema)).collect::<Result<Vec<_>>>()?;
-    let mut partition_by: Vec<Compiled> = Vec::new();
-    for key in &params.partition_by {
-        let key = compile_key(key, schema)?;
-        if key.downcast_ref::<Literal>().is_none() && !partition_by.contains(&key) {
-            partition_by.push(key);
+        let decoded = wire::decode_expr(&planned.expression)?;
+        let Expr::WindowFunction(call) = unaliased(&decoded) else {
+            return Err(Error::internal(format!("{decoded} is not a window function")));
+        };
+        let params = &call.params;
+        let arguments =
+            params.args.iter().map(|argument| physical(argument, schema)).collect::<Result<Vec<_>>>()?;
+        let mut partition_by: Vec<Compiled> = Vec::new();
+        for key in &params.partition_by {
+            let key = compile_key(key, schema)?;
+            if key.downcast_ref::<Literal>().is_none() && !partition_by.contains(&key) {
+                partition_by.push(key);
+            }
         }
-    }
-    let order_by = params.order_by.iter().map(|key| {
-        let options = SortOptions { descending: !key.asc, nulls_first: key.nulls_first };
-        Ok(PhysicalSortExpr::new(compile_key(&key.expr, schema)?, options))
-    });
-    let filter = params.filter.as_ref().map(|filter| physical(filter, schema)).transpose()?;
+        let order_by = params.order_by.iter().map(|key| {
+            let options = SortOptions { descending: !key.asc, nulls_first: key.nulls_first };
+            Ok(PhysicalSortExpr::new(compile_key(&key.expr, schema)?, options))
+        });
+        let filter = params.filter.as_ref().map(|filter| physical(filter, schema)).transpose()?;
         let ignores_nulls = params.null_treatment == Some(NullTreatment::IgnoreNulls);
         let compiled = create_window_expr(
             &call.fun,
@@ -105,7 +108,8 @@ impl Call {
     /// takes in all of a row's peers, and IGNORE NULLS skips NULLs, of which there can be any number.
     pub fn looks_only_nearby(&self) -> bool {
         let standard = self.compiled.as_any().downcast_ref::<StandardWindowExpr>();
-        let evaluator = standard.and_then(|standard| standard.get_standard_func_expr().create_evaluator().ok());
+        let evaluator =
+            standard.and_then(|standard| standard.get_standard_func_expr().create_evaluator().ok());
         let ignores_frame = evaluator.is_some_and(|evaluator| !evaluator.uses_window_frame());
         let is_near = |bound: &WindowFrameBound| match bound {
             WindowFrameBound::Preceding(ScalarValue::UInt64(Some(rows)))
@@ -116,7 +120,8 @@ impl Call {
             WindowFrameBound::Following(_) => false,
         };
         let frame = self.compiled.get_window_frame();
-        let has_near_frame = frame.units == WindowFrameUnits::Rows && is_near(&frame.start_bound) && is_near(&frame.end_bound);
+        let has_near_frame =
+            frame.units == WindowFrameUnits::Rows && is_near(&frame.start_bound) && is_near(&frame.end_bound);
         self.compiled.uses_bounded_memory()
             && !self.ignores_nulls
             && self.shift().is_ok_and(|shift| shift.unwrap_or(0).unsigned_abs() <= NEARBY_ROWS)

@@ -85,7 +85,10 @@ pub(super) struct Blocks {
 impl Blocks {
     pub fn new(arguments: Vec<ArrayRef>, condition: Option<ArrayRef>) -> Result<Self> {
         let condition = condition.map(|condition| cast_exactly(condition, &DataType::Boolean)).transpose()?;
-        Ok(Self { levels: vec![arguments], passes: condition.map(|condition| condition.as_boolean().clone()) })
+        Ok(Self {
+            levels: vec![arguments],
+            passes: condition.map(|condition| condition.as_boolean().clone()),
+        })
     }
 
     pub async fn summarize(

@@ -49,10 +49,13 @@ impl Window {
         for function in &planned.functions {
             let call = Call::new(function, input.schema())?;
             reaggregated.push(Reaggregated::if_needed(&call.compiled, call.filter.clone()));
-            fields.push(Arc::new(call.compiled.field()?.as_ref().clone().with_name(&function.name).with_nullable(true)));
+            fields.push(Arc::new(
+                call.compiled.field()?.as_ref().clone().with_name(&function.name).with_nullable(true),
+            ));
             calls.push(call);
         }
-        let partition_by = calls.first().map(|first| first.compiled.partition_by().to_vec()).unwrap_or_default();
+        let partition_by =
+            calls.first().map(|first| first.compiled.partition_by().to_vec()).unwrap_or_default();
         let offered = Arc::new(Schema::new(fields));
         let output = shape.positions_in(&offered)?;
         let (schema, counters) = (shape.schema.clone(), shape.counters.clone());

@@ -64,7 +64,9 @@ impl Binder<'_> {
 
     pub fn assign(&self, value: Typed, field: &Field) -> Result<Expr> {
         let stored = self.stored_as(value, field.data_type());
-        Ok(stored.map_err(|error| error.context(format_args!("cannot write to the column `{}`", field.name())))?.expr)
+        Ok(stored
+            .map_err(|error| error.context(format_args!("cannot write to the column `{}`", field.name())))?
+            .expr)
     }
 
     /// As CAST, but stricter. A struct's fields go by name, and those of `struct(1, 'a')` by position.
@@ -76,7 +78,8 @@ impl Binder<'_> {
             && call.name() == "struct"
             && call.args.len() == fields.len()
         {
-            let member = |member: &Expr| in_engine_type(Typed::new(member.clone(), self.columns.type_of(member)?));
+            let member =
+                |member: &Expr| in_engine_type(Typed::new(member.clone(), self.columns.type_of(member)?));
             return self.struct_of(fields, call.args.iter().map(member).collect::<Result<_>>()?);
         }
         check_assignable(&value.data_type, to)?;
@@ -88,7 +91,8 @@ impl Binder<'_> {
         let mut arguments = Vec::with_capacity(2 * values.len());
         for (field, value) in fields.iter().zip(values) {
             let stored = self.stored_as(value, field.data_type());
-            let stored = stored.map_err(|error| error.context(format_args!("the field `{}`", field.name())))?;
+            let stored =
+                stored.map_err(|error| error.context(format_args!("the field `{}`", field.name())))?;
             arguments.extend([Typed::string(field.name()), stored]);
         }
         plain_cast(self.call("named_struct", arguments)?, &DataType::Struct(fields.clone()))

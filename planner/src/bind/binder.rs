@@ -78,7 +78,12 @@ impl Bound {
 }
 
 impl<'a> Binder<'a> {
-    pub fn new(text: &'a str, parameters: Parameters<'a>, relations: &'a Relations, context: &'a Context) -> Self {
+    pub fn new(
+        text: &'a str,
+        parameters: Parameters<'a>,
+        relations: &'a Relations,
+        context: &'a Context,
+    ) -> Self {
         Self {
             relations,
             context,
@@ -247,7 +252,11 @@ impl<'a> Binder<'a> {
 }
 
 pub(super) fn target_of(table: &InsertTarget) -> Target {
-    Target::Table { name: table.name.clone(), partitioning: table.partitioning.clone(), order: table.order.clone() }
+    Target::Table {
+        name: table.name.clone(),
+        partitioning: table.partitioning.clone(),
+        order: table.order.clone(),
+    }
 }
 
 /// One row of no columns: the input of a SELECT without FROM.

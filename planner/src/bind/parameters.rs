@@ -45,9 +45,10 @@ pub fn takes_batch(statement: &Statement) -> bool {
         (Statement::Insert(insert), SetExpr::Values(_)) => {
             insert.kind == InsertKind::Into && insert.partition.is_empty()
         }
-        (Statement::Change { kind: ChangeKind::Delete, .. }, SetExpr::Delete(ast::Statement::Delete(delete))) => {
-            delete.using.is_none()
-        }
+        (
+            Statement::Change { kind: ChangeKind::Delete, .. },
+            SetExpr::Delete(ast::Statement::Delete(delete)),
+        ) => delete.using.is_none(),
         _ => false,
     };
     let is_cut = query.order_by.is_some() || query.limit_clause.is_some() || query.fetch.is_some();
@@ -61,15 +62,18 @@ impl Binder<'_> {
         let position = parameter_position(name).ok_or_else(missing)?;
         match &self.parameters {
             Parameters::Values(values) => {
-                let value = in_engine_type(Typed::literal(values.get(position).ok_or_else(missing)?.clone()))?;
+                let value =
+                    in_engine_type(Typed::literal(values.get(position).ok_or_else(missing)?.clone()))?;
                 // Drivers send every whole number as a bigint, and often a date as a string.
-                let is_bare = matches!(value.data_type, DataType::Null | DataType::Int64 | DataType::Utf8View);
+                let is_bare =
+                    matches!(value.data_type, DataType::Null | DataType::Int64 | DataType::Utf8View);
                 Ok(Typed { is_bare: is_bare && value.value().is_some(), ..value })
             }
             Parameters::Columns(ids) => Ok(self.column(*ids.get(position).ok_or_else(missing)?)),
-            Parameters::Unknown(_) => {
-                Ok(Typed::new(Expr::Placeholder(Placeholder::new_with_field(name.into(), None)), DataType::Null))
-            }
+            Parameters::Unknown(_) => Ok(Typed::new(
+                Expr::Placeholder(Placeholder::new_with_field(name.into(), None)),
+                DataType::Null,
+            )),
         }
     }
 
@@ -136,7 +140,8 @@ pub(super) fn types(query: &Query, count: usize, mut known: Vec<(usize, DataType
         for_each_node(expr, |node| {
             if let Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) = node {
                 let data_type = engine_type(field.data_type());
-                known.extend(behind(expr, &carried).into_iter().map(|position| (position, data_type.clone())));
+                known
+                    .extend(behind(expr, &carried).into_iter().map(|position| (position, data_type.clone())));
             }
         });
     }

@@ -101,7 +101,9 @@ impl Binder<'_> {
                 self.resolve(&path.iter().map(Identifier::from).collect::<Vec<_>>())
             }
             Sql::CompoundFieldAccess { root, access_chain } => self.access(root, access_chain),
-            Sql::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(name), .. }) => self.parameter(name),
+            Sql::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(name), .. }) => {
+                self.parameter(name)
+            }
             Sql::Value(value) => literal::value(&value.value),
             Sql::TypedString(typed) => {
                 self.cast(literal::value(&typed.value.value)?, &arrow_type(&typed.data_type)?)

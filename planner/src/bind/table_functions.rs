@@ -18,7 +18,8 @@ use super::scope::{Clause, Frame, Reach, Scope, ScopeColumn};
 use crate::algebra::{ColumnId, Expr, Rel};
 use crate::sql::type_name;
 
-const FUNCTIONS: [&str; 7] = ["generate_series", "range", "unnest", "iceberg_scan", "read_csv", "read_json", "read_parquet"];
+const FUNCTIONS: [&str; 7] =
+    ["generate_series", "range", "unnest", "iceberg_scan", "read_csv", "read_json", "read_parquet"];
 
 /// The start, step and count of a series with constant whole bounds.
 fn constant_series(arguments: &[Typed], includes_end: bool) -> Result<Option<(i64, i64, u64)>> {
@@ -61,7 +62,9 @@ impl Binder<'_> {
                 })?;
                 with_synonyms(bound, &name, alias)
             }
-            "iceberg_scan" | "read_parquet" | "read_csv" | "read_json" => Err(unsupported(format!("LATERAL {name}"))),
+            "iceberg_scan" | "read_parquet" | "read_csv" | "read_json" => {
+                Err(unsupported(format!("LATERAL {name}")))
+            }
             "delta_scan" => Err(unsupported("delta_scan")),
             _ => Err(Error::unknown_object(format!(
                 "unknown table function `{name}`{}",
@@ -101,7 +104,9 @@ impl Binder<'_> {
 
     fn series(&mut self, name: &str, arguments: Vec<Typed>, with_ordinality: bool) -> Result<Bound> {
         let is_whole = arguments.iter().all(|it| it.data_type.is_integer() || it.data_type.is_null());
-        let sample = |argument| if is_whole { self.or_sample(argument, ScalarValue::Int64(Some(1))) } else { argument };
+        let sample = |argument| {
+            if is_whole { self.or_sample(argument, ScalarValue::Int64(Some(1))) } else { argument }
+        };
         let arguments: Vec<_> = arguments.into_iter().map(sample).map(folded).collect();
         match constant_series(&arguments, name == "generate_series")? {
             Some((start, step, count)) if !with_ordinality => {

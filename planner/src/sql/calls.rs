@@ -18,7 +18,9 @@ impl Parser<'_> {
             let name = parser.argument_name()?;
             let fault = match &name {
                 Some(name) if names.contains(name) => format!("the argument `{name}` is given twice"),
-                None if !names.is_empty() => "an argument without a name cannot follow one with a name".into(),
+                None if !names.is_empty() => {
+                    "an argument without a name cannot follow one with a name".into()
+                }
                 _ => {
                     names.extend(name.clone());
                     return Ok((name, parser.argument()?));
@@ -61,7 +63,12 @@ impl Parser<'_> {
     }
 
     /// A list that may be empty.
-    fn items<T>(&mut self, open: Token, close: Token, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+    fn items<T>(
+        &mut self,
+        open: Token,
+        close: Token,
+        item: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<Vec<T>> {
         self.expect_symbol(&open)?;
         let items = if self.peek() == &close { Vec::new() } else { self.separated(&Token::Comma, item)? };
         self.expect_symbol(&close)?;

@@ -43,7 +43,10 @@ pub(crate) enum Action<'a> {
     UpdateAll,
     Delete,
     /// `columns` is empty, or as long as `values`.
-    Insert { columns: Vec<Name>, values: &'a [ast::Expr] },
+    Insert {
+        columns: Vec<Name>,
+        values: &'a [ast::Expr],
+    },
     /// `INSERT *`
     InsertAll,
     Nothing,
@@ -74,12 +77,15 @@ impl<'a> Change<'a> {
 
     pub fn table(&self) -> Result<Name> {
         match self.target {
-            TableFactor::Table { version: Some(_), .. } => {
-                Err(Error::invalid("a table's past cannot be changed; to write to a branch, name it as t.branch_x"))
-            }
+            TableFactor::Table { version: Some(_), .. } => Err(Error::invalid(
+                "a table's past cannot be changed; to write to a branch, name it as t.branch_x",
+            )),
             TableFactor::Table { name, alias, args: None, .. }
                 if alias.as_ref().is_none_or(|alias| alias.columns.is_empty())
-                    && name.0.iter().all(|part| part.as_ident().is_some_and(|part| part.quote_style != Some('\''))) =>
+                    && name
+                        .0
+                        .iter()
+                        .all(|part| part.as_ident().is_some_and(|part| part.quote_style != Some('\''))) =>
             {
                 Name::try_from(name)
             }
@@ -88,14 +94,19 @@ impl<'a> Change<'a> {
     }
 
     fn update(update: &'a ast::Update) -> Result<Self> {
-        refuse("UPDATE", &[
-            (update.returning.is_some() || update.output.is_some(), "RETURNING"),
-            (update.or.is_some(), "OR"),
-            (!update.order_by.is_empty(), "ORDER BY"),
-            (update.limit.is_some(), "LIMIT"),
-        ])?;
+        refuse(
+            "UPDATE",
+            &[
+                (update.returning.is_some() || update.output.is_some(), "RETURNING"),
+                (update.or.is_some(), "OR"),
+                (!update.order_by.is_empty(), "ORDER BY"),
+                (update.limit.is_some(), "LIMIT"),
+            ],
+        )?;
         let from = match &update.from {
-            Some(ast::UpdateTableFromKind::BeforeSet(from) | ast::UpdateTableFromKind::AfterSet(from)) => from.clone(),
+            Some(ast::UpdateTableFromKind::BeforeSet(from) | ast::UpdateTableFromKind::AfterSet(from)) => {
+                from.clone()
+            }
             None => Vec::new(),
         };
         let action = Action::Update(assignments(&update.assignments)?);
@@ -109,11 +120,14 @@ impl<'a> Change<'a> {
     }
 
     fn delete(delete: &'a ast::Delete) -> Result<Self> {
-        refuse("DELETE", &[
-            (delete.returning.is_some() || delete.output.is_some(), "RETURNING"),
-            (!delete.order_by.is_empty(), "ORDER BY"),
-            (delete.limit.is_some(), "LIMIT"),
-        ])?;
+        refuse(
+            "DELETE",
+            &[
+                (delete.returning.is_some() || delete.output.is_some(), "RETURNING"),
+                (!delete.order_by.is_empty(), "ORDER BY"),
+                (delete.limit.is_some(), "LIMIT"),
+            ],
+        )?;
         let ast::FromTable::WithFromKeyword(targets) = &delete.from else {
             return Err(Error::syntax("syntax error: expected FROM after DELETE"));
         };
@@ -181,7 +195,9 @@ fn insertion(insert: &ast::MergeInsertExpr) -> Result<Action<'_>> {
     refuse("MERGE", &[(insert.insert_predicate.is_some(), "INSERT ... WHERE")])?;
     let values = match &insert.kind {
         ast::MergeInsertKind::Wildcard => return Ok(Action::InsertAll),
-        ast::MergeInsertKind::Row => return Err(Error::unsupported("INSERT ROW is not supported: write INSERT *")),
+        ast::MergeInsertKind::Row => {
+            return Err(Error::unsupported("INSERT ROW is not supported: write INSERT *"));
+        }
         ast::MergeInsertKind::Values(values) => match values.rows.as_slice() {
             [row] => row.content.as_slice(),
             _ => return Err(Error::invalid("the INSERT of a MERGE takes one row of VALUES")),
@@ -201,7 +217,9 @@ fn assignments(written: &[ast::Assignment]) -> Result<Vec<Assignment<'_>>> {
             (ast::AssignmentTarget::ColumnName(column), _) => {
                 (std::slice::from_ref(column), std::slice::from_ref(value))
             }
-            (ast::AssignmentTarget::Tuple(columns), ast::Expr::Tuple(values)) if columns.len() == values.len() => {
+            (ast::AssignmentTarget::Tuple(columns), ast::Expr::Tuple(values))
+                if columns.len() == values.len() =>
+            {
                 (columns.as_slice(), values.as_slice())
             }
             _ => return Err(Error::invalid("SET (a, b) takes one value for each column, as in (1, 2)")),

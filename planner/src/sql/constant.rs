@@ -24,7 +24,9 @@ impl Constant {
 
     pub fn has_parameter(&self) -> bool {
         let found = ast::visit_expressions(self.tree(), |expr| match expr {
-            ast::Expr::Value(value) if matches!(value.value, ast::Value::Placeholder(_)) => ControlFlow::Break(()),
+            ast::Expr::Value(value) if matches!(value.value, ast::Value::Placeholder(_)) => {
+                ControlFlow::Break(())
+            }
             _ => ControlFlow::Continue(()),
         });
         found.is_break()

@@ -124,8 +124,7 @@ impl Parser<'_> {
             })?;
         }
         self.refuse(refusals::EXPLAIN_OPTIONS)?;
-        let refusal =
-            self.here(Error::unsupported("EXPLAIN takes a query, or a statement that writes rows"));
+        let refusal = self.here(Error::unsupported("EXPLAIN takes a query, or a statement that writes rows"));
         if self.at("EXPLAIN") {
             return Err(refusal);
         }

@@ -10,7 +10,8 @@ use linn_common::{Error, Result, Transform, did_you_mean};
 use super::dialect::LinnDialect;
 use super::parser::Parser;
 use super::{
-    ColumnDefinition, Constant, CreateTable, CreateView, PartitionTerm, Properties, Statement, refusals, types,
+    ColumnDefinition, Constant, CreateTable, CreateView, PartitionTerm, Properties, Statement, refusals,
+    types,
 };
 
 const NAMESPACE_WORDS: [&str; 3] = ["NAMESPACE", "SCHEMA", "DATABASE"];
@@ -82,7 +83,17 @@ impl Parser<'_> {
         }
         let query = self.words("AS").then(|| self.query()).transpose()?;
         check_distinct(columns.iter().map(|column| &column.name))?;
-        Ok(CreateTable { name, or_replace, temporary, if_not_exists, location, columns, partitioning, properties, query })
+        Ok(CreateTable {
+            name,
+            or_replace,
+            temporary,
+            if_not_exists,
+            location,
+            columns,
+            partitioning,
+            properties,
+            query,
+        })
     }
 
     fn column_definition(&mut self) -> Result<ColumnDefinition> {
@@ -235,7 +246,15 @@ impl Parser<'_> {
         while self.describing_clause(&["TBLPROPERTIES"], &mut properties)? {}
         self.expect_words("AS")?;
         let query = self.query()?;
-        Ok(Statement::CreateView(CreateView { name, or_replace, temporary, if_not_exists, columns, properties, query }))
+        Ok(Statement::CreateView(CreateView {
+            name,
+            or_replace,
+            temporary,
+            if_not_exists,
+            columns,
+            properties,
+            query,
+        }))
     }
 
     pub fn drop_object(&mut self) -> Result<Statement> {

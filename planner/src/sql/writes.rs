@@ -50,7 +50,11 @@ impl Parser<'_> {
         self.borrow_rule(|parser| {
             let with_token = parser.next_token().into();
             let recursive = parser.parse_keyword(Keyword::RECURSIVE);
-            Ok(ast::With { with_token, recursive, cte_tables: parser.parse_comma_separated(|p| p.parse_cte())? })
+            Ok(ast::With {
+                with_token,
+                recursive,
+                cte_tables: parser.parse_comma_separated(|p| p.parse_cte())?,
+            })
         })
     }
 
@@ -66,14 +70,17 @@ impl Parser<'_> {
         };
         self.words("TABLE");
         let table = self.name()?;
-        let partition = if self.words("PARTITION") { self.bracketed(Self::partition_value)? } else { Vec::new() };
+        let partition =
+            if self.words("PARTITION") { self.bracketed(Self::partition_value)? } else { Vec::new() };
         let columns = self.column_list()?;
         self.refuse(refusals::BEFORE_ROWS)?;
         let mut start = self.index();
         let mut tree = self.reading_tree()?;
         if with.is_some() {
             if tree.with.is_some() {
-                return Err(self.at_token(start, Error::invalid("put WITH before INSERT or after it, not both")));
+                return Err(
+                    self.at_token(start, Error::invalid("put WITH before INSERT or after it, not both"))
+                );
             }
             (tree.with, start) = (with, 0);
         }
@@ -136,7 +143,12 @@ impl Parser<'_> {
         let mut files = self.since(path_at).to_vec();
         let span = files.last().map(|path| path.span);
         let arguments = self.copy_options()?.into_iter().flat_map(|(name, value)| {
-            [Token::Comma, Token::make_word(&name, Some('"')), Token::RArrow, Token::SingleQuotedString(value)]
+            [
+                Token::Comma,
+                Token::make_word(&name, Some('"')),
+                Token::RArrow,
+                Token::SingleQuotedString(value),
+            ]
         });
         let call = [Token::LParen].into_iter().chain(arguments.skip(1)).chain([Token::RParen]);
         files.extend(call.filter_map(|token| Some(TokenWithSpan::new(token, span?))));

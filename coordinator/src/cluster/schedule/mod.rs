@@ -55,13 +55,17 @@ impl Schedule {
     /// The first peer is the coordinator, which runs other stages than its own only if it is alone.
     pub async fn new(stages: &[plan::Stage], peers: &[Peer], sources: &[Source]) -> Result<Self> {
         let workers: Vec<usize> = if peers.len() == 1 { vec![0] } else { (1..peers.len()).collect() };
-        let mut schedule = Self { layouts: Vec::new(), scans: vec![Vec::new(); peers.len()], feeds: HashMap::new() };
+        let mut schedule =
+            Self { layouts: Vec::new(), scans: vec![Vec::new(); peers.len()], feeds: HashMap::new() };
         // Over the whole query. It settles ties, so that not all small tables are read by one executor.
         let mut given = vec![0; peers.len()];
         for (position, stage) in stages.iter().enumerate() {
             let slots = match stage.placement() {
                 Placement::Coordinator => vec![0],
-                Placement::Single => vec![single_worker(stage, sources, &workers, peers).unwrap_or(workers[position % workers.len()])],
+                Placement::Single => vec![
+                    single_worker(stage, sources, &workers, peers)
+                        .unwrap_or(workers[position % workers.len()]),
+                ],
                 Placement::Parallel => thread_slots(&workers, peers),
             };
             let mut groupings = Vec::new();
@@ -83,7 +87,14 @@ impl Schedule {
                 let spec = match source {
                     Source::Lake(pruned) => Some(Bytes::from(pruned.spec.to_bytes()?)),
                     Source::Rows(_) => None,
-                    Source::Stream(_) if stages.iter().flat_map(scans_of).filter(|(_, other)| other.source == scan.source).count() > 1 => {
+                    Source::Stream(_)
+                        if stages
+                            .iter()
+                            .flat_map(scans_of)
+                            .filter(|(_, other)| other.source == scan.source)
+                            .count()
+                            > 1 =>
+                    {
                         return Err(Error::internal("an upload is read twice"));
                     }
                     Source::Stream(feed) => {
@@ -102,7 +113,12 @@ impl Schedule {
 }
 
 /// The worker for a stage of one partition, if it reads remote files.
-fn single_worker(stage: &plan::Stage, sources: &[Source], workers: &[usize], peers: &[Peer]) -> Option<usize> {
+fn single_worker(
+    stage: &plan::Stage,
+    sources: &[Source],
+    workers: &[usize],
+    peers: &[Peer],
+) -> Option<usize> {
     let first = |(_, scan): (u32, &plan::Scan)| Key::of(sources.get(scan.source as usize)?.splits().first()?);
     let key = scans_of(stage).find_map(first)?;
     Some(Shares::new(workers, peers, 0).first_partition(Some(key), 0))
@@ -194,7 +210,14 @@ fn contents(scan: &plan::Scan, source: &Source) -> Result<Vec<Content>> {
     }
 }
 
-fn deal(node: u32, mut contents: Vec<Content>, slots: &[usize], peers: &[Peer], given: &mut [u64], pieces: &mut Pieces) {
+fn deal(
+    node: u32,
+    mut contents: Vec<Content>,
+    slots: &[usize],
+    peers: &[Peer],
+    given: &mut [u64],
+    pieces: &mut Pieces,
+) {
     // A lone partition keeps the table's order, which is the least surprising for a small result.
     if slots.len() > 1 {
         contents.sort_by_key(|content| Reverse(content.bytes));

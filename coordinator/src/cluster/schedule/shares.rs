@@ -30,12 +30,20 @@ impl Shares {
     pub fn new(slots: &[usize], peers: &[Peer], total: u64) -> Self {
         let mut by_peer = BTreeMap::new();
         for &peer in slots {
-            let new = || Share { seed: affinity::seed(&peers[peer].address), threads: 0, idle_threads: 0, bytes: 0 };
+            let new = || Share {
+                seed: affinity::seed(&peers[peer].address),
+                threads: 0,
+                idle_threads: 0,
+                bytes: 0,
+            };
             let share = by_peer.entry(peer).or_insert_with(new);
             share.threads += 1;
             share.idle_threads += 1;
         }
-        Self { by_peer, room_per_thread: (total / slots.len().max(1) as u64).saturating_mul(ROOM_PERCENT) / 100 }
+        Self {
+            by_peer,
+            room_per_thread: (total / slots.len().max(1) as u64).saturating_mul(ROOM_PERCENT) / 100,
+        }
     }
 
     pub fn peers(self) -> impl Iterator<Item = usize> {

@@ -77,7 +77,10 @@ async fn an_executor_with_another_secret_or_none_is_refused() {
     for secret in [Secret::random(), Secret::default()] {
         let serving = linn_executor::serve(ServerOptions { secret, ..options(&fixture.url, AMPLE) });
         let error = patiently(serving).await.unwrap_err();
-        assert!(error.message.contains("different secrets") && error.message.contains(&fixture.url), "{error}");
+        assert!(
+            error.message.contains("different secrets") && error.message.contains(&fixture.url),
+            "{error}"
+        );
     }
     assert!(fixture.cluster.executors().is_empty());
 }

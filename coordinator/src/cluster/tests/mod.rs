@@ -22,9 +22,11 @@ use super::*;
 /// Only turns a hang into a failure.
 const PATIENCE: Duration = Duration::from_secs(120);
 const SECRET: &str = "what the test cluster shares";
-const AMPLE: Resources = Resources { threads: 2, memory: 1 << 30, spill: SpillSettings { folder: None, limit: None } };
+const AMPLE: Resources =
+    Resources { threads: 2, memory: 1 << 30, spill: SpillSettings { folder: None, limit: None } };
 /// Outboxes are full at 64 KiB, and spill at 1 MiB.
-const TIGHT: Resources = Resources { threads: 2, memory: 4 << 20, spill: SpillSettings { folder: None, limit: None } };
+const TIGHT: Resources =
+    Resources { threads: 2, memory: 4 << 20, spill: SpillSettings { folder: None, limit: None } };
 
 struct Fixture {
     cluster: Cluster,
@@ -53,7 +55,8 @@ impl Drop for Process {
 
 impl Fixture {
     async fn start(executors: usize, resources: Resources) -> Self {
-        let mut fixture = Self::listen(TcpListener::bind("127.0.0.1:0").await.unwrap(), resources.clone()).await;
+        let mut fixture =
+            Self::listen(TcpListener::bind("127.0.0.1:0").await.unwrap(), resources.clone()).await;
         for count in 1..=executors {
             fixture.executors.push(spawn_executor(&fixture.url, resources.clone()));
             patiently(fixture.cluster.wait_for_executors(count)).await;
@@ -100,7 +103,15 @@ impl Fixture {
 }
 
 fn options(url: &str, resources: Resources) -> ServerOptions {
-    ServerOptions { coordinators: vec![url.to_owned()], listen: None, advertise: None, resources, secret: SECRET.into(), tls: Tls::default(), handle: ServerHandle::default() }
+    ServerOptions {
+        coordinators: vec![url.to_owned()],
+        listen: None,
+        advertise: None,
+        resources,
+        secret: SECRET.into(),
+        tls: Tls::default(),
+        handle: ServerHandle::default(),
+    }
 }
 
 fn spawn_executor(url: &str, resources: Resources) -> Process {

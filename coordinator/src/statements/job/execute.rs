@@ -73,7 +73,12 @@ impl Job {
     }
 
     /// Returns the last attempt's metrics, and whether there was one before it.
-    async fn execute(&self, planned: &Planned, sink: Option<&SinkSpec>, mut target: Target<'_>) -> Result<(QueryMonitor, bool)> {
+    async fn execute(
+        &self,
+        planned: &Planned,
+        sink: Option<&SinkSpec>,
+        mut target: Target<'_>,
+    ) -> Result<(QueryMonitor, bool)> {
         let Planned { plan, sources, cached, .. } = planned;
         self.entry.update(|record| {
             record.plan_cached |= cached;
@@ -108,7 +113,8 @@ impl Job {
     }
 
     async fn admit(&self, cost: f64) -> Result<Place<'_>> {
-        let (admission, user) = (self.session.engine.cluster.admission(), Arc::from(self.planner.scope.principal.name()));
+        let (admission, user) =
+            (self.session.engine.cluster.admission(), Arc::from(self.planner.scope.principal.name()));
         if self.is_admitted.load(Relaxed) {
             return Ok(admission.enter_again(&user, cost));
         }
@@ -124,7 +130,13 @@ impl Job {
         Ok(place)
     }
 
-    async fn deliver<'a>(&'a self, running: &mut RunningQuery, planned: &Planned, target: &mut Target<'_>, place: &mut Option<Place<'a>>) -> Result<()> {
+    async fn deliver<'a>(
+        &'a self,
+        running: &mut RunningQuery,
+        planned: &Planned,
+        target: &mut Target<'_>,
+        place: &mut Option<Place<'a>>,
+    ) -> Result<()> {
         while let Some(batch) = running.try_next().await? {
             match target {
                 Target::Client { rows, has_sent } => {

@@ -114,9 +114,11 @@ impl Client {
     fn new(access: &Access) -> Result<Self> {
         let mut needs_tls = false;
         for (key, text) in [("uri", &access.uri), ("token-uri", &access.token_uri)] {
-            let is_plain = |url: &Url| matches!(url.scheme(), "http" | "https") && !url.authority().contains('@');
+            let is_plain =
+                |url: &Url| matches!(url.scheme(), "http" | "https") && !url.authority().contains('@');
             let url = Url::parse(text).ok().filter(is_plain);
-            let url = url.ok_or_else(|| Error::invalid(format!("`{key}` must be an HTTP URL without a user")))?;
+            let url =
+                url.ok_or_else(|| Error::invalid(format!("`{key}` must be an HTTP URL without a user")))?;
             needs_tls |= url.scheme() == "https";
         }
         let mut headers = HeaderMap::new();
@@ -125,7 +127,8 @@ impl Client {
         }
         for (name, value) in &access.headers {
             let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value.expose()).ok());
-            let (name, mut value) = header.ok_or_else(|| Error::invalid(format!("the header `{name}` is not valid")))?;
+            let (name, mut value) =
+                header.ok_or_else(|| Error::invalid(format!("the header `{name}` is not valid")))?;
             value.set_sensitive(true);
             headers.insert(name, value);
         }
@@ -139,7 +142,8 @@ impl Client {
             // Shorter than servers wait, so that a commit is not sent on a connection that is just closing.
             .pool_idle_timeout(Duration::from_secs(4));
         let http = if needs_tls { http } else { http.tls_certs_only([]) }.build();
-        let http = http.map_err(|error| Error::storage(format!("cannot set up TLS: {}", root_cause(&error))))?;
+        let http =
+            http.map_err(|error| Error::storage(format!("cannot set up TLS: {}", root_cause(&error))))?;
         Ok(Self { access: access.clone(), http, token: Mutex::default() })
     }
 
@@ -168,7 +172,9 @@ impl Client {
                 request.body.iter().fold(http, |http, body| http.json(body))
             });
             match answer.await? {
-                Answer { status: 401 | 419, .. } if refused.is_none() && self.access.client.is_some() => refused = token,
+                Answer { status: 401 | 419, .. } if refused.is_none() && self.access.client.is_some() => {
+                    refused = token
+                }
                 answer => return Ok(answer),
             }
         }
@@ -220,11 +226,18 @@ impl Client {
                 Ok(answer) => return Ok(answer),
                 Err(error) => {
                     let Access { catalog, uri, .. } = &self.access;
-                    let message = format!("cannot reach the catalog `{catalog}` at {uri}: {}", root_cause(&error));
-                    Silence { error: Error::storage(message), may_have_acted: !error.is_connect() && !error.is_builder() }
+                    let message =
+                        format!("cannot reach the catalog `{catalog}` at {uri}: {}", root_cause(&error));
+                    Silence {
+                        error: Error::storage(message),
+                        may_have_acted: !error.is_connect() && !error.is_builder(),
+                    }
                 }
             };
-            if (silence.may_have_acted && !is_repeatable) || tries == RETRIES || started.elapsed() > 3 * CONNECT_TIMEOUT {
+            if (silence.may_have_acted && !is_repeatable)
+                || tries == RETRIES
+                || started.elapsed() > 3 * CONNECT_TIMEOUT
+            {
                 return Err(silence);
             }
             tokio::time::sleep((FIRST_BACKOFF * (1 << tries)).mul_f64(0.5 + fastrand::f64())).await;
@@ -243,7 +256,8 @@ impl Client {
 
     fn refusal(&self, status: u16, body: &[u8], token: Option<&Secret>) -> Error {
         let json: Json = serde_json::from_slice(body).unwrap_or_default();
-        let mut said = json["error"]["message"].as_str().or(json["error"].as_str()).unwrap_or_default().to_string();
+        let mut said =
+            json["error"]["message"].as_str().or(json["error"].as_str()).unwrap_or_default().to_string();
         let secrets = self.access.client.iter().map(|(_, secret)| secret).chain(token);
         for secret in secrets.filter(|secret| !secret.is_empty()) {
             said = said.replace(secret.expose(), "<secret>");

@@ -40,7 +40,8 @@ impl Routes {
         let config: Config = client.send(request).await?.json()?;
         let settings: HashMap<_, _> = config.defaults.into_iter().chain(config.overrides).collect();
         let text = |key: &str| settings.get(key).and_then(Json::as_str).filter(|text| !text.is_empty());
-        let prefix = text("prefix").map(|prefix| format!("/{}", prefix.trim_matches('/'))).unwrap_or_default();
+        let prefix =
+            text("prefix").map(|prefix| format!("/{}", prefix.trim_matches('/'))).unwrap_or_default();
         let separator = percent_decode_str(text("namespace-separator").unwrap_or("%1F")).decode_utf8_lossy();
         let has_views = match config.endpoints.filter(|endpoints| !endpoints.is_empty()) {
             Some(endpoints) => endpoints.iter().any(|endpoint| endpoint.ends_with("/views")),
@@ -72,7 +73,6 @@ impl Routes {
     pub fn relation(&self, ident: &Ident, kind: RelationKind) -> Result<String> {
         Ok(format!("{}/{}", self.collection(&ident.namespace, kind)?, segment(&ident.name)?))
     }
-
 }
 
 /// However they are escaped, `.` and `..` would lead a URL to another route.

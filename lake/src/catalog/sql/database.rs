@@ -70,14 +70,16 @@ impl Database {
     }
 
     pub fn postgres(catalog: &str, uri: &Secret, password: Option<&Secret>) -> Result<Self> {
-        let is_postgres = ["postgres://", "postgresql://"].iter().any(|scheme| uri.expose().starts_with(scheme));
+        let is_postgres =
+            ["postgres://", "postgresql://"].iter().any(|scheme| uri.expose().starts_with(scheme));
         let options = PgConnectOptions::from_str(uri.expose()).ok().filter(|_| is_postgres);
         let mut options =
             options.ok_or_else(|| Error::invalid("`uri` must be like postgres://USER@HOST:PORT/DATABASE"))?;
         if let Some(password) = password {
             options = options.password(password.expose());
         }
-        let title = format!("the catalog `{catalog}` in PostgreSQL at {}:{}", options.get_host(), options.get_port());
+        let title =
+            format!("the catalog `{catalog}` in PostgreSQL at {}:{}", options.get_host(), options.get_port());
         let pool = PoolOptions::new().max_connections(8).acquire_timeout(CONNECT_TIMEOUT);
         Ok(Self { title, pool: AnyPool::Postgres(pool.connect_lazy_with(options.application_name("linn"))) })
     }

@@ -122,7 +122,9 @@ fn absent(field: &Field, defaults: &[FieldDefault]) -> Result<ScalarValue> {
     let id = field_id(field);
     match defaults.iter().find(|default| Some(default.field_id) == id) {
         Some(default) => Ok(default.value.clone()),
-        None if field.is_nullable() || id.is_none() => Ok(ScalarValue::try_new_null(&engine_type(field.data_type()))?),
+        None if field.is_nullable() || id.is_none() => {
+            Ok(ScalarValue::try_new_null(&engine_type(field.data_type()))?)
+        }
         None => Err(Error::storage(format!("it lacks `{}`, which must have a value", field.name()))),
     }
 }
@@ -133,9 +135,15 @@ fn children<'a>(field: &Field, mapping: &'a [MappedField]) -> &'a [MappedField] 
 }
 
 /// Gives `values` the engine's form of `wanted`, whose children `mapping` describes.
-fn conform(values: &ArrayRef, wanted: &DataType, mapping: &[MappedField], defaults: &[FieldDefault]) -> Result<ArrayRef> {
-    let child =
-        |values: &ArrayRef, field: &Field| conform(values, field.data_type(), children(field, mapping), defaults);
+fn conform(
+    values: &ArrayRef,
+    wanted: &DataType,
+    mapping: &[MappedField],
+    defaults: &[FieldDefault],
+) -> Result<ArrayRef> {
+    let child = |values: &ArrayRef, field: &Field| {
+        conform(values, field.data_type(), children(field, mapping), defaults)
+    };
     let result = engine_type(wanted);
     Ok(match (values.data_type(), wanted, &result) {
         (DataType::Null, ..) => new_null_array(&result, values.len()),

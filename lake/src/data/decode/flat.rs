@@ -212,7 +212,9 @@ fn gather_text(parts: &[(&DataPage, Part)], count: usize, nulls: Option<NullBuff
     for of_page in parts.chunk_by(|a, b| std::ptr::eq(a.0, b.0)) {
         let (page, parts) = (of_page[0].0, of_page.iter().map(|(_, part)| part));
         match page.values.as_ref() {
-            Values::Views { views, .. } => parts.for_each(|part| gather(page, part, views, &mut out, |view| view)),
+            Values::Views { views, .. } => {
+                parts.for_each(|part| gather(page, part, views, &mut out, |view| view))
+            }
             Values::Spans { spans, data } => {
                 let (bytes, buffer) = (data.as_slice(), buffers.len() as u32);
                 parts.for_each(|part| gather(page, part, spans, &mut out, |span| view(bytes, span, buffer)));

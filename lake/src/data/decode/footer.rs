@@ -56,11 +56,16 @@ impl Footer {
         }
         if file.is_remote() {
             let file = file.clone();
-            return shared(async move { CACHE.try_get_with_by_ref(file.version(), without_panic(Self::read(&file))).await })
-                .await;
+            return shared(async move {
+                CACHE.try_get_with_by_ref(file.version(), without_panic(Self::read(&file))).await
+            })
+            .await;
         }
         // Reading a local footer never waits, so the load cannot be left half done.
-        CACHE.try_get_with_by_ref(file.version(), without_panic(Self::read(file))).await.map_err(Arc::unwrap_or_clone)
+        CACHE
+            .try_get_with_by_ref(file.version(), without_panic(Self::read(file)))
+            .await
+            .map_err(Arc::unwrap_or_clone)
     }
 
     async fn read(file: &InputFile) -> Result<Self> {

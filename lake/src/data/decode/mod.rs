@@ -115,7 +115,9 @@ impl ColumnReader {
     ) -> Result<Self> {
         let column = match binding {
             Binding::Constant(value) => return Ok(Self::Constant(value.clone())),
-            Binding::Counted(start) => return Ok(Self::Counted(start.wrapping_add_unsigned(footer.first_row(group)))),
+            Binding::Counted(start) => {
+                return Ok(Self::Counted(start.wrapping_add_unsigned(footer.first_row(group))));
+            }
             Binding::Stored(column) | Binding::Filled(column, _) => column.clone(),
         };
         let reader = match stored.next().ok_or_else(|| Error::internal("a column was not fetched"))? {
@@ -129,7 +131,9 @@ impl ColumnReader {
             }
         };
         Ok(match binding {
-            Binding::Filled(_, rest) => Self::Filled(reader.into(), Self::new(rest, stored, footer, group)?.into()),
+            Binding::Filled(_, rest) => {
+                Self::Filled(reader.into(), Self::new(rest, stored, footer, group)?.into())
+            }
             _ => reader,
         })
     }
@@ -154,7 +158,9 @@ impl ColumnReader {
             Self::Counted(start) => {
                 let mut list = Vec::with_capacity(rows.len());
                 rows.append_to(&mut list);
-                Ok(Arc::new(Int64Array::from_iter_values(list.into_iter().map(|row| start.wrapping_add(row.into())))))
+                Ok(Arc::new(Int64Array::from_iter_values(
+                    list.into_iter().map(|row| start.wrapping_add(row.into())),
+                )))
             }
             Self::Filled(stored, rest) => match stored.read(rows)? {
                 values if values.null_count() == 0 => Ok(values),

@@ -69,7 +69,9 @@ impl Rows {
     pub fn first_from(&self, row: u32) -> Option<u32> {
         match self {
             Self::Range(range) => Some(range.start.max(row)).filter(|first| *first < range.end),
-            Self::Runs(runs) => runs.get(runs.partition_point(|run| run.end <= row)).map(|run| run.start.max(row)),
+            Self::Runs(runs) => {
+                runs.get(runs.partition_point(|run| run.end <= row)).map(|run| run.start.max(row))
+            }
             Self::List(list) => list.get(list.partition_point(|listed| *listed < row)).copied(),
         }
     }
@@ -83,7 +85,10 @@ impl Rows {
         };
         let list = &list[..list.partition_point(|row| *row < span.end)];
         let shared = runs.iter().map(move |run| run.start.max(span.start)..run.end.min(span.end));
-        shared.take_while(|run| !run.is_empty()).map(Part::Range).chain((!list.is_empty()).then_some(Part::List(list)))
+        shared
+            .take_while(|run| !run.is_empty())
+            .map(Part::Range)
+            .chain((!list.is_empty()).then_some(Part::List(list)))
     }
 
     /// The rows whose bit is set; `keep` has one for each.
@@ -104,7 +109,9 @@ impl Rows {
             Self::Runs(runs) => {
                 let mut first = 0;
                 for run in runs {
-                    kept.extend(keep.slice(first, run.len()).set_indices_u32().map(|index| run.start + index));
+                    kept.extend(
+                        keep.slice(first, run.len()).set_indices_u32().map(|index| run.start + index),
+                    );
                     first += run.len();
                 }
             }
@@ -117,7 +124,9 @@ impl Rows {
     pub fn take(&self, values: &ArrayRef, first: u32) -> Result<ArrayRef> {
         match self {
             Self::Range(range) => Part::Range(range.clone()).take(values, first),
-            Self::Runs(runs) => Part::List(&runs.iter().cloned().flatten().collect::<Vec<_>>()).take(values, first),
+            Self::Runs(runs) => {
+                Part::List(&runs.iter().cloned().flatten().collect::<Vec<_>>()).take(values, first)
+            }
             Self::List(list) => Part::List(list).take(values, first),
         }
     }

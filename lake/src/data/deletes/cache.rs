@@ -46,7 +46,9 @@ impl Decoded {
     fn bytes(&self) -> usize {
         match self {
             Self::Vector(positions) => positions.serialized_size(),
-            Self::ByFile(files) => files.iter().map(|(path, positions)| positions::bytes(path, positions)).sum(),
+            Self::ByFile(files) => {
+                files.iter().map(|(path, positions)| positions::bytes(path, positions)).sum()
+            }
             Self::Keys(keys) => keys.bytes(),
         }
     }
@@ -84,12 +86,21 @@ impl HeldDeletes {
     }
 
     /// In the order given. Lets go of the files that no split is using.
-    pub(super) async fn take(&self, storage: &Storage, mapping: &[MappedField], wanted: &[Wanted]) -> Result<Vec<Arc<Held>>> {
+    pub(super) async fn take(
+        &self,
+        storage: &Storage,
+        mapping: &[MappedField],
+        wanted: &[Wanted],
+    ) -> Result<Vec<Arc<Held>>> {
         let loads: Vec<_> = {
             let mut files = self.files.lock();
             let known: Vec<_> = wanted.iter().map(|wanted| files.get(wanted).cloned()).collect();
             files.retain(|_, held| Arc::strong_count(held) > 1);
-            wanted.iter().zip(known).map(|(wanted, known)| self.hold(storage, mapping, wanted, known).boxed()).collect()
+            wanted
+                .iter()
+                .zip(known)
+                .map(|(wanted, known)| self.hold(storage, mapping, wanted, known).boxed())
+                .collect()
         };
         stream::iter(loads).buffered(PARALLEL_LOADS).try_collect().await
     }
@@ -117,9 +128,15 @@ impl HeldDeletes {
     }
 }
 
-async fn load(storage: &Storage, mapping: &[MappedField], wanted: &Wanted, memory: Counted) -> Result<Arc<Decoded>> {
+async fn load(
+    storage: &Storage,
+    mapping: &[MappedField],
+    wanted: &Wanted,
+    memory: Counted,
+) -> Result<Arc<Decoded>> {
     let DeleteFile { path, file_size, .. } = &wanted.file;
-    let input = storage.open(path, Some(*file_size), Arc::default()).await.map_err(|error| naming(path, error))?;
+    let input =
+        storage.open(path, Some(*file_size), Arc::default()).await.map_err(|error| naming(path, error))?;
     let key = (input.version().clone(), wanted.clone());
     if let Some(decoded) = CACHE.get(&key).await {
         return Ok(decoded);
@@ -128,11 +145,14 @@ async fn load(storage: &Storage, mapping: &[MappedField], wanted: &Wanted, memor
     let decode = async move {
         Ok(Arc::new(match &file.kind {
             DeleteKind::Vector(bytes) => {
-                let positions = input.read(bytes.clone()).await.and_then(|blob| positions::decode_vector(&blob));
+                let positions =
+                    input.read(bytes.clone()).await.and_then(|blob| positions::decode_vector(&blob));
                 Decoded::Vector(positions.map_err(|error| naming(&file.path, error))?.into())
             }
             DeleteKind::Positions => Decoded::ByFile(positions::read(&storage, &file, &memory).await?),
-            DeleteKind::Equality(_) => Decoded::Keys(Keys::read(&storage, &file, &keys, mapping, &memory).await?),
+            DeleteKind::Equality(_) => {
+                Decoded::Keys(Keys::read(&storage, &file, &keys, mapping, &memory).await?)
+            }
         }))
     };
     shared(CACHE.try_get_with(key, decode)).await

@@ -36,7 +36,8 @@ impl Keys {
         memory: &Counted,
     ) -> Result<Self> {
         // A field that the file lacked would read as NULL, and so delete rows that it never meant.
-        let mut batches = super::scan(storage, file, fields.iter().map(|field| required(field)).collect(), mapping)?;
+        let mut batches =
+            super::scan(storage, file, fields.iter().map(|field| required(field)).collect(), mapping)?;
         let mut keys = Self::default();
         while let Some(batch) = batches.try_next().await? {
             encode(batch.columns())?.iter().for_each(|key| keys.insert(key.data()));
@@ -79,7 +80,9 @@ pub(super) fn in_none(columns: &[ArrayRef], sets: &[&Keys]) -> Result<BooleanBuf
 pub(super) fn key_field(spec: &ScanSpec, id: i32) -> Result<FieldRef> {
     let mut columns = spec.schema.fields().iter().chain(spec.former_columns.fields());
     columns.find_map(|column| leading_to(column, id)).ok_or_else(|| {
-        Error::unsupported(format!("a delete file compares field {id}, which is a list, map or struct, or in a list or map"))
+        Error::unsupported(format!(
+            "a delete file compares field {id}, which is a list, map or struct, or in a list or map"
+        ))
     })
 }
 
@@ -96,7 +99,9 @@ fn leading_to(field: &Field, id: i32) -> Option<FieldRef> {
 
 fn required(field: &Field) -> FieldRef {
     let data_type = match field.data_type() {
-        DataType::Struct(members) => DataType::Struct(members.iter().map(|member| required(member)).collect()),
+        DataType::Struct(members) => {
+            DataType::Struct(members.iter().map(|member| required(member)).collect())
+        }
         plain => plain.clone(),
     };
     Arc::new(field.clone().with_data_type(data_type).with_nullable(false))

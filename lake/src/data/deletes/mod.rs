@@ -20,7 +20,9 @@ pub use self::cache::HeldDeletes;
 use self::cache::{Decoded, Held, Wanted};
 pub use self::positions::{FILE_PATH_ID, POSITION_ID};
 use super::decode::{ColumnReader, Rows};
-use super::{DeleteFile, DeleteKind, FileFormat, MappedField, ScanColumn, ScanRequest, ScanSpec, Scanner, Split};
+use super::{
+    DeleteFile, DeleteKind, FileFormat, MappedField, ScanColumn, ScanRequest, ScanSpec, Scanner, Split,
+};
 use crate::storage::Storage;
 
 /// All that is deleted of one split.
@@ -55,7 +57,9 @@ impl Deletes {
                 by_ids.entry(ids).or_insert((&wanted.keys, Vec::new())).1.push(file.clone());
             }
         }
-        let equalities = by_ids.into_values().map(|(keys, files)| Ok((keys.iter().map(&mut bind).collect::<Result<_>>()?, files)));
+        let equalities = by_ids
+            .into_values()
+            .map(|(keys, files)| Ok((keys.iter().map(&mut bind).collect::<Result<_>>()?, files)));
         let equalities = equalities.collect::<Result<_>>()?;
         Ok(Self { positions: union(split, &files), equalities, _files: files })
     }
@@ -69,7 +73,8 @@ impl Deletes {
     pub fn apply(&self, first_row: u64, window: Range<u32>, columns: &mut [ColumnReader]) -> Result<Rows> {
         let (mut deleted, end) = (self.positions.iter(), first_row + u64::from(window.end));
         deleted.advance_to(first_row + u64::from(window.start));
-        let gaps = deleted.take_while(|position| *position < end).map(|position| (position - first_row) as u32);
+        let gaps =
+            deleted.take_while(|position| *position < end).map(|position| (position - first_row) as u32);
         let mut rows = Rows::around(window, gaps);
         for (keys, files) in &self.equalities {
             if rows.is_empty() {

@@ -22,26 +22,36 @@ const VECTOR_MAGIC: [u8; 4] = [0xd1, 0xd3, 0x39, 0x64];
 /// A blob is a length, then so many bytes of magic and bitmap, then their CRC-32. Both numbers are big-endian.
 pub(super) fn decode_vector(blob: &[u8]) -> Result<RoaringTreemap> {
     let parts = blob.split_first_chunk().and_then(|(length, rest)| Some((length, rest.split_last_chunk()?)));
-    let Some((_, (body, checksum))) = parts.filter(|(length, (body, _))| u32::from_be_bytes(**length) as usize == body.len())
+    let Some((_, (body, checksum))) =
+        parts.filter(|(length, (body, _))| u32::from_be_bytes(**length) as usize == body.len())
     else {
         return Err(damaged("a deletion vector has the wrong length"));
     };
     if crc32fast::hash(body) != u32::from_be_bytes(*checksum) {
         return Err(damaged("a deletion vector has the wrong checksum"));
     }
-    let bitmap = body.strip_prefix(&VECTOR_MAGIC).and_then(|bitmap| RoaringTreemap::deserialize_from(bitmap).ok());
+    let bitmap =
+        body.strip_prefix(&VECTOR_MAGIC).and_then(|bitmap| RoaringTreemap::deserialize_from(bitmap).ok());
     bitmap.ok_or_else(|| damaged("a deletion vector is not a bitmap"))
 }
 
 /// The positions of each data file.
-pub(super) async fn read(storage: &Storage, file: &DeleteFile, memory: &Counted) -> Result<HashMap<String, Arc<RoaringTreemap>>> {
+pub(super) async fn read(
+    storage: &Storage,
+    file: &DeleteFile,
+    memory: &Counted,
+) -> Result<HashMap<String, Arc<RoaringTreemap>>> {
     let fields = [("file_path", DataType::Utf8View, FILE_PATH_ID), ("pos", DataType::Int64, POSITION_ID)];
-    let fields = fields.map(|(name, data_type, id)| with_field_id(Field::new(name, data_type, false), id).into());
+    let fields =
+        fields.map(|(name, data_type, id)| with_field_id(Field::new(name, data_type, false), id).into());
     let mut batches = super::scan(storage, file, fields.into(), Vec::new())?;
     let (mut files, mut total) = (HashMap::<String, RoaringTreemap>::new(), 0);
     while let Some(batch) = batches.try_next().await? {
-        let (paths, positions) = (batch.column(0).as_string_view(), batch.column(1).as_primitive::<Int64Type>());
-        if paths.null_count() + positions.null_count() > 0 || positions.values().iter().any(|position| *position < 0) {
+        let (paths, positions) =
+            (batch.column(0).as_string_view(), batch.column(1).as_primitive::<Int64Type>());
+        if paths.null_count() + positions.null_count() > 0
+            || positions.values().iter().any(|position| *position < 0)
+        {
             return Err(naming(&file.path, damaged("a delete has no file or no position")));
         }
         let mut start = 0;

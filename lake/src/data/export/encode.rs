@@ -8,7 +8,9 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, FieldRef, Float32Type, Float64Type, Schema};
 use arrow::error::ArrowError;
-use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, LineDelimited, NullableEncoder, WriterBuilder, make_encoder};
+use arrow::json::writer::{
+    Encoder, EncoderFactory, EncoderOptions, LineDelimited, NullableEncoder, WriterBuilder, make_encoder,
+};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use linn_common::Result;
 
@@ -35,8 +37,13 @@ pub(super) fn csv(batch: &RecordBatch, csv: &Csv) -> Result<Vec<u8>> {
         columns.push((values.logical_nulls(), ArrayFormatter::try_new(values, &display)?, nested));
     }
     // A row of only delimiters would pass for a blank one. Outside a text column, `""` is NULL too.
-    let is_text = |values: &ArrayRef| values.data_type().is_string() || values.data_type() == &DataType::Binary;
-    let marked = batch.columns().iter().position(|values| !is_text(values)).filter(|_| csv.null.is_empty() && fields.len() > 1);
+    let is_text =
+        |values: &ArrayRef| values.data_type().is_string() || values.data_type() == &DataType::Binary;
+    let marked = batch
+        .columns()
+        .iter()
+        .position(|values| !is_text(values))
+        .filter(|_| csv.null.is_empty() && fields.len() > 1);
     let is_null = |nulls: &Option<NullBuffer>, row| nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
     let (mut text, mut value, mut nested_value) = (Vec::new(), String::new(), Vec::new());
     for row in 0..batch.num_rows() {
@@ -67,8 +74,14 @@ fn end_row(text: &mut Vec<u8>) {
 
 /// Other delimiters are quoted too, so that no reader has to doubt which one the file uses.
 fn push_field(text: &mut Vec<u8>, value: &[u8], csv: &Csv) {
-    let is_special = |byte: &u8| *byte == csv.delimiter || matches!(byte, b'"' | b'\r' | b'\n' | b',' | b';' | b'|' | b'\t');
-    if !(value.is_empty() || value == csv.null.as_bytes() || value.starts_with(b" ") || value.iter().any(is_special)) {
+    let is_special = |byte: &u8| {
+        *byte == csv.delimiter || matches!(byte, b'"' | b'\r' | b'\n' | b',' | b';' | b'|' | b'\t')
+    };
+    if !(value.is_empty()
+        || value == csv.null.as_bytes()
+        || value.starts_with(b" ")
+        || value.iter().any(is_special))
+    {
         return text.extend(value);
     }
     text.push(b'"');
@@ -111,11 +124,14 @@ impl Encoder for FloatEncoder<'_> {
             Some(singles) => format!("{:?}", singles.value(row)),
             None => format!("{:?}", self.0.as_primitive::<Float64Type>().value(row)),
         };
-        text.extend(match number.as_str() {
-            "NaN" => "\"NaN\"",
-            "inf" => "\"Infinity\"",
-            "-inf" => "\"-Infinity\"",
-            finite => finite,
-        }.as_bytes());
+        text.extend(
+            match number.as_str() {
+                "NaN" => "\"NaN\"",
+                "inf" => "\"Infinity\"",
+                "-inf" => "\"-Infinity\"",
+                finite => finite,
+            }
+            .as_bytes(),
+        );
     }
 }

@@ -76,22 +76,34 @@ pub struct Export {
 
 impl Export {
     /// A `path` that ends in a slash is a folder, which must be empty or missing. A file is replaced.
-    pub async fn begin(storage: Storage, path: &str, options: &[(String, String)], schema: SchemaRef) -> Result<Self> {
+    pub async fn begin(
+        storage: Storage,
+        path: &str,
+        options: &[(String, String)],
+        schema: SchemaRef,
+    ) -> Result<Self> {
         let encoding = Encoding::new(path, options)?;
         let names = schema.fields().iter().map(|field| field.name());
         if let Some(name) = names.duplicates().next().filter(|_| !matches!(encoding, Encoding::Csv(..))) {
-            return Err(Error::invalid(format!("cannot write '{path}': two columns are named `{name}`; rename one with AS")));
+            return Err(Error::invalid(format!(
+                "cannot write '{path}': two columns are named `{name}`; rename one with AS"
+            )));
         }
         let mut location = path.to_owned();
         if let Some(local) = local_path(path) {
             // Executors have working folders of their own.
             let absolute = std::path::absolute(local).map_err(io_error)?;
             if absolute.is_dir() && !path.ends_with('/') {
-                return Err(Error::invalid(format!("cannot write '{path}': it is a folder; end it with / to write files into it")));
+                return Err(Error::invalid(format!(
+                    "cannot write '{path}': it is a folder; end it with / to write files into it"
+                )));
             }
             location = absolute.to_string_lossy().into_owned();
         }
-        let (folder, name) = location.rsplit_once('/').filter(|(folder, _)| !folder.ends_with(":/")).unwrap_or((&location, ""));
+        let (folder, name) = location
+            .rsplit_once('/')
+            .filter(|(folder, _)| !folder.ends_with(":/"))
+            .unwrap_or((&location, ""));
         let name = Some(name.to_owned()).filter(|name| !name.is_empty());
         let is_hidden = |file: &str| file.rsplit('/').next().is_some_and(|name| name.starts_with(['.', '_']));
         if name.is_none() && storage.list(folder).await?.iter().any(|file| !is_hidden(&file.location)) {
@@ -113,7 +125,8 @@ impl Export {
 
     /// Publishes the files that the sinks report, removes those of earlier attempts, and returns the number of rows.
     pub async fn commit(mut self, reports: Vec<Vec<u8>>) -> Result<u64> {
-        let reports = reports.iter().map(|report| SinkReport::from_bytes(report)).collect::<Result<Vec<_>>>()?;
+        let reports =
+            reports.iter().map(|report| SinkReport::from_bytes(report)).collect::<Result<Vec<_>>>()?;
         let rows = reports.iter().map(|report| report.rows).sum();
         // An empty file is worth keeping only as the one that holds the columns.
         let kept = reports.iter().enumerate().filter(|(at, report)| report.rows > 0 || rows == 0 && *at == 0);
@@ -125,7 +138,8 @@ impl Export {
             return blocking(move || self.publish(&kept).map(|()| rows)).await;
         }
         if !self.is_single_file() {
-            let listed = self.spec.storage.list(&self.spec.folder).await?.into_iter().map(|file| file.location);
+            let listed =
+                self.spec.storage.list(&self.spec.folder).await?.into_iter().map(|file| file.location);
             let strays = listed.filter(|file| file.contains(&self.spec.prefix) && !kept.contains(file));
             self.spec.storage.delete(&strays.collect_vec()).await?;
         }
@@ -137,7 +151,10 @@ impl Export {
         let folder = Path::new(&self.spec.folder).join("");
         let rename = |draft: &String| {
             let visible = draft.rsplit('/').next().unwrap_or_default().trim_start_matches('.');
-            std::fs::rename(draft, format!("{}/{}", self.spec.folder, self.spec.name.as_deref().unwrap_or(visible)))
+            std::fs::rename(
+                draft,
+                format!("{}/{}", self.spec.folder, self.spec.name.as_deref().unwrap_or(visible)),
+            )
         };
         let published = drafts.iter().try_for_each(rename).and_then(|()| sync_folder(&folder));
         published.map_err(|error| io_error(error).context(format!("cannot write into {}", folder.display())))
@@ -171,7 +188,8 @@ impl Encoding {
             "psv" => b'|',
             _ => b',',
         };
-        let (mut csv, mut for_csv, mut compression) = (Csv { delimiter, header: true, null: String::new() }, None, None);
+        let (mut csv, mut for_csv, mut compression) =
+            (Csv { delimiter, header: true, null: String::new() }, None, None);
         for (name, value) in options {
             let (lower, option) = (name.to_lowercase(), Setting(name, value));
             match lower.as_str() {
@@ -186,13 +204,20 @@ impl Encoding {
             for_csv = for_csv.or(Some(lower).filter(|name| OPTIONS[2..].contains(&name.as_str())));
         }
         let format = format.or(path.ends_with('/').then_some(Format::Parquet)).ok_or_else(|| {
-            Error::invalid(format!("the name '{path}' does not tell the format; add (FORMAT parquet), csv or json"))
+            Error::invalid(format!(
+                "the name '{path}' does not tell the format; add (FORMAT parquet), csv or json"
+            ))
         })?;
         if let Some(name) = for_csv.filter(|_| format != Format::Csv) {
-            return Err(Error::invalid(format!("the option `{name}` does not apply to {} files", format.name())));
+            return Err(Error::invalid(format!(
+                "the option `{name}` does not apply to {} files",
+                format.name()
+            )));
         }
         if csv.null.bytes().any(|byte| [csv.delimiter, b'"', b'\r', b'\n'].contains(&byte)) {
-            return Err(Error::invalid("the option `null` cannot hold the delimiter, a quote or a line break"));
+            return Err(Error::invalid(
+                "the option `null` cannot hold the delimiter, a quote or a line break",
+            ));
         }
         let name = compression.as_ref().map(|option| option.1.to_lowercase());
         if let (Some(option), Some(name)) = (&compression, &name) {

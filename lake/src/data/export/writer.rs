@@ -88,7 +88,9 @@ pub(super) fn parquet_compression(name: &str) -> Option<Compression> {
 
 fn parquet_error(error: ParquetError) -> Error {
     match error {
-        ParquetError::External(inner) => inner.downcast().map_or_else(|other| Error::storage(other.to_string()), |error| io_error(*error)),
+        ParquetError::External(inner) => {
+            inner.downcast().map_or_else(|other| Error::storage(other.to_string()), |error| io_error(*error))
+        }
         other => Error::unsupported(other.to_string()),
     }
 }
@@ -97,7 +99,14 @@ impl ExportWriter {
     pub fn new(spec: &ExportSpec, memory: MemoryReservation) -> Result<Self> {
         let mut files = spec.storage.new_files(&spec.folder);
         let published = spec.name.clone().filter(|_| !spec.is_local());
-        let draft = || format!("{}-{:08x}.{}", spec.draft_prefix(), Uuid::new_v4().as_fields().0, spec.encoding.extension());
+        let draft = || {
+            format!(
+                "{}-{:08x}.{}",
+                spec.draft_prefix(),
+                Uuid::new_v4().as_fields().0,
+                spec.encoding.extension()
+            )
+        };
         let location = format!("{}/{}", spec.folder, published.clone().unwrap_or_else(draft));
         let file = if published.is_some() { files.replace(&location)? } else { files.create(&location)? };
         let output = match &spec.encoding {
@@ -106,11 +115,15 @@ impl ExportWriter {
                     .set_compression(parquet_compression(compression).unwrap_or(Compression::UNCOMPRESSED))
                     .set_max_row_group_row_count(Some(ROW_GROUP_ROWS));
                 // The Arrow schema would make other readers meet string views.
-                let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
+                let options = ArrowWriterOptions::new()
+                    .with_properties(properties.build())
+                    .with_skip_arrow_metadata(true);
                 let writer = ArrowWriter::try_new_with_options(file, spec.schema.clone(), options);
                 Output::Parquet(writer.map_err(parquet_error)?.into())
             }
-            Encoding::Csv(_, codec) | Encoding::Json(codec) => Output::Text(compressor(file, *codec).map_err(io_error)?),
+            Encoding::Csv(_, codec) | Encoding::Json(codec) => {
+                Output::Text(compressor(file, *codec).map_err(io_error)?)
+            }
         };
         let mut writer = Self { spec: spec.clone(), files, location, output, rows: 0, memory };
         if let (Encoding::Csv(csv, _), Output::Text(output)) = (&spec.encoding, &mut writer.output)
@@ -123,9 +136,14 @@ impl ExportWriter {
 
     pub async fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         let (schema, rows) = (&self.spec.schema, batch.num_rows());
-        let columns = batch.columns().iter().zip(schema.fields()).map(|(values, field)| cast_exactly(values, field.data_type()));
+        let columns = batch
+            .columns()
+            .iter()
+            .zip(schema.fields())
+            .map(|(values, field)| cast_exactly(values, field.data_type()));
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        let batch = RecordBatch::try_new_with_options(schema.clone(), columns.collect::<Result<_>>()?, &options)?;
+        let batch =
+            RecordBatch::try_new_with_options(schema.clone(), columns.collect::<Result<_>>()?, &options)?;
         self.rows += rows as u64;
         let written = match (&mut self.output, &self.spec.encoding) {
             (Output::Parquet(writer), _) => {
@@ -133,7 +151,9 @@ impl ExportWriter {
                 let fits = self.memory.try_resize(writer.memory_size()).is_ok();
                 written.and_then(|()| if fits { Ok(()) } else { writer.flush() }).map_err(parquet_error)
             }
-            (Output::Text(output), Encoding::Csv(csv, _)) => output.write_all(&encode::csv(&batch, csv)?).map_err(io_error),
+            (Output::Text(output), Encoding::Csv(csv, _)) => {
+                output.write_all(&encode::csv(&batch, csv)?).map_err(io_error)
+            }
             (Output::Text(output), _) => output.write_all(&encode::json(&batch)?).map_err(io_error),
         };
         written.map_err(|error| error.context(format!("cannot write into {}", self.spec.folder)))

@@ -66,8 +66,15 @@ fn common_format(files: &[Listed]) -> Result<Format> {
         let format = match Format::of_path(path) {
             (Some(format), ..) => format,
             (_, Some(_), _) => Format::Csv,
-            (.., extension) if matches!(&*extension, "avro" | "orc" | "arrow" | "xls" | "xlsx" | "ods" | "zip" | "lz4") => {
-                return Err(Error::unsupported(format!("cannot read {path}: linn reads Parquet, CSV and JSON, not .{extension} files")));
+            (.., extension)
+                if matches!(
+                    &*extension,
+                    "avro" | "orc" | "arrow" | "xls" | "xlsx" | "ods" | "zip" | "lz4"
+                ) =>
+            {
+                return Err(Error::unsupported(format!(
+                    "cannot read {path}: linn reads Parquet, CSV and JSON, not .{extension} files"
+                )));
             }
             // Hive names its files without an extension.
             _ => Format::Parquet,
@@ -88,7 +95,8 @@ pub(super) async fn each_file<'a, T, F: Future<Output = Result<T>>>(
 ) -> Result<Vec<(String, T)>> {
     let read = &read;
     let one = |Listed { location, .. }: &'a Listed| async move {
-        let found = without_panic(async { read(storage.open(location, None, Default::default()).await?).await });
+        let found =
+            without_panic(async { read(storage.open(location, None, Default::default()).await?).await });
         Ok((location.clone(), found.await.map_err(|error| naming(location, error))?))
     };
     let all: Vec<_> = files.into_iter().map(one).collect();

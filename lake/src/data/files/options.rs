@@ -9,7 +9,8 @@ use linn_common::{Error, Result, did_you_mean};
 use crate::data::text::{Codec, DateOrder};
 
 const FOR_TEXT: [&str; 6] = ["format", "encoding", "types", "all_text", "sample", "date_order"];
-const FOR_CSV: [&str; 8] = ["delimiter", "header", "skip", "quote", "escape", "null", "decimal", "empty_rows"];
+const FOR_CSV: [&str; 8] =
+    ["delimiter", "header", "skip", "quote", "escape", "null", "decimal", "empty_rows"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Format {
@@ -130,7 +131,9 @@ impl FileOptions {
             Format::Csv => true,
         };
         match self.given.iter().find(|name| !applies(name)) {
-            Some(name) => Err(Error::invalid(format!("the option `{name}` does not apply to {} files", format.name()))),
+            Some(name) => {
+                Err(Error::invalid(format!("the option `{name}` does not apply to {} files", format.name())))
+            }
             None => Ok(()),
         }
     }
@@ -141,14 +144,21 @@ impl FileOptions {
             "format" => self.format = Some(option.format()?),
             "encoding" => {
                 let encoding = Encoding::for_label_no_replacement(value.as_bytes());
-                self.encoding = Some(encoding.ok_or_else(|| option.wrong("a name such as utf-8, utf-16 or windows-1252"))?);
+                self.encoding = Some(
+                    encoding.ok_or_else(|| option.wrong("a name such as utf-8, utf-16 or windows-1252"))?,
+                );
             }
-            "types" => self.types = types(value).ok_or_else(|| option.wrong("a list such as 'zip string, price decimal(9,2)'"))?,
+            "types" => {
+                self.types = types(value)
+                    .ok_or_else(|| option.wrong("a list such as 'zip string, price decimal(9,2)'"))?
+            }
             "all_text" => self.all_text = option.boolean()?,
             "sample" => self.reads_all = !option.boolean()?,
             "date_order" => {
-                let position = ["dmy", "mdy", "ymd"].iter().position(|order| value.eq_ignore_ascii_case(order));
-                self.date_order = Some(DateOrder::ALL[position.ok_or_else(|| option.wrong("'dmy', 'mdy' or 'ymd'"))?]);
+                let position =
+                    ["dmy", "mdy", "ymd"].iter().position(|order| value.eq_ignore_ascii_case(order));
+                self.date_order =
+                    Some(DateOrder::ALL[position.ok_or_else(|| option.wrong("'dmy', 'mdy' or 'ymd'"))?]);
             }
             "delimiter" => self.delimiter = Some(option.character()?),
             "header" => self.header = Some(option.boolean()?),
@@ -175,12 +185,17 @@ fn types(list: &str) -> Option<Vec<(String, DataType)>> {
     };
     let column = |entry: &str| {
         let entry = entry.trim();
-        let (entry, digits) = entry.strip_suffix(')').and_then(|entry| entry.rsplit_once('(')).unwrap_or((entry, ""));
+        let (entry, digits) =
+            entry.strip_suffix(')').and_then(|entry| entry.rsplit_once('(')).unwrap_or((entry, ""));
         let (name, word) = entry.trim_end().rsplit_once(' ')?;
         let data_type = match (word.to_lowercase().as_str(), digits.split_once(',')) {
             ("decimal" | "numeric", Some((precision, scale))) => {
-                let precision = precision.trim().parse().ok().filter(|precision| (1..=38).contains(precision))?;
-                DataType::Decimal128(precision, scale.trim().parse().ok().filter(|scale| (0..=precision as i8).contains(scale))?)
+                let precision =
+                    precision.trim().parse().ok().filter(|precision| (1..=38).contains(precision))?;
+                DataType::Decimal128(
+                    precision,
+                    scale.trim().parse().ok().filter(|scale| (0..=precision as i8).contains(scale))?,
+                )
             }
             ("string" | "text" | "varchar", None) => DataType::Utf8View,
             ("boolean", None) => DataType::Boolean,

@@ -16,7 +16,10 @@ use crate::storage::{Listed, Storage};
 /// Row groups smaller than this share a split.
 const SPLIT_BYTES: u64 = 4 << 20;
 
-pub async fn open(storage: &Storage, files: &[Listed]) -> Result<(ScanSpec, Vec<Split>, Vec<ColumnStatistics>)> {
+pub async fn open(
+    storage: &Storage,
+    files: &[Listed],
+) -> Result<(ScanSpec, Vec<Split>, Vec<ColumnStatistics>)> {
     let mut fields: Vec<Field> = Vec::new();
     let (mut footers, mut splits) = (Vec::new(), Vec::new());
     let read = each_file(storage, files, |file| async move { Ok((Footer::load(&file).await?, file.size())) });

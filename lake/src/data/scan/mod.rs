@@ -27,8 +27,8 @@ pub use self::parquet::{RowGroup, row_groups};
 pub use self::request::{KeySet, RuntimeFilter, ScanColumn, ScanMetrics, ScanRequest};
 use self::text::TextSplit;
 use super::decode::without_panic;
-use crate::storage::naming;
 use super::{FileFormat, HeldDeletes, ScanSpec, Split, engine_type};
+use crate::storage::naming;
 
 /// Reads the splits of one partition of a scan, and learns from each how to order the filters for the next.
 /// Clones share what they learn.
@@ -51,7 +51,11 @@ impl Scanner {
     pub fn new(spec: Arc<ScanSpec>, request: ScanRequest) -> Result<Self> {
         let fields = request.columns.iter().map(|column| match spec.schema.fields().get(column.position) {
             Some(field) => Ok(Field::new(&column.name, engine_type(field.data_type()), true)),
-            None => Ok(Field::new(&column.name, spec.metadata_column(column.position)?.field().data_type().clone(), true)),
+            None => Ok(Field::new(
+                &column.name,
+                spec.metadata_column(column.position)?.field().data_type().clone(),
+                true,
+            )),
         });
         let columns = Schema::new(fields.collect::<Result<Vec<_>>>()?);
         let output =
@@ -131,7 +135,8 @@ impl Source {
             scan.metrics.pruned_rows.fetch_add(split.rows, Ordering::Relaxed);
             return Ok(Self::RuledOut);
         }
-        let file = scan.spec.storage.open(&split.path, Some(split.file_size), Arc::clone(&scan.metrics)).await?;
+        let file =
+            scan.spec.storage.open(&split.path, Some(split.file_size), Arc::clone(&scan.metrics)).await?;
         // Some tables state wrong sizes. That harms only byte offsets, and a footer shows that a file is complete.
         let needs_offsets = !split.is_whole() || scan.spec.format != FileFormat::Parquet;
         if needs_offsets && file.size() != split.file_size {

@@ -14,9 +14,9 @@ use super::cursor::Cursor;
 use super::key_range::Cut;
 use super::{Scan, prune};
 use crate::data::decode::{Binding, ColumnReader, Footer, Zones, without_panic};
-use crate::storage::{InputFile, damaged, naming};
 use crate::data::deletes::Deletes;
 use crate::data::{ScanSpec, Split, field_id};
+use crate::storage::{InputFile, damaged, naming};
 
 /// One row group, and what its statistics say about one column. `None` means unknown.
 #[derive(Clone, Debug, PartialEq)]
@@ -103,7 +103,8 @@ impl ParquetSplit {
         let mut deletes = None;
         if may_match.contains(&true) && !(split.deletes.is_empty() && split.removed.is_empty()) {
             let bind = |key: &FieldRef| {
-                let is_key = |column: &FieldRef| !key.data_type().is_nested() && field_id(column) == field_id(key);
+                let is_key =
+                    |column: &FieldRef| !key.data_type().is_nested() && field_id(column) == field_id(key);
                 let position = scan.spec.schema.fields().iter().position(is_key);
                 if let Some(read) = positions.iter().position(|read| Some(*read) == position) {
                     return Ok(read);
@@ -125,7 +126,8 @@ impl ParquetSplit {
             let keys = scan.filters.keys();
             let mut ranges = Vec::new();
             let deletes = self.deletes.clone().map(|deletes| (deletes, footer.first_row(group)));
-            let is_gone = deletes.as_ref().is_some_and(|(deletes, first)| deletes.covers(*first, footer.rows(group)));
+            let is_gone =
+                deletes.as_ref().is_some_and(|(deletes, first)| deletes.covers(*first, footer.rows(group)));
             if may_match && !is_gone {
                 ranges = prune::rows_that_may_match(scan, &keys, bindings, file, footer, group).await?;
             }

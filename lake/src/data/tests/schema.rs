@@ -90,8 +90,7 @@ async fn files_by_path_are_united_by_name() {
     std::fs::write(folder.path().join("_SUCCESS"), "").unwrap();
     let expected = ["1|x|NULL", "2|x|NULL", "4294967295|NULL|1970-01-01T00:00:00.001500Z"];
     assert_eq!(lines(&read_path(folder.path().join("*.parquet")).await.unwrap()), expected);
-    let FileSet { facts, .. } =
-        open_path(folder.path()).await.unwrap();
+    let FileSet { facts, .. } = open_path(folder.path()).await.unwrap();
     assert_eq!((facts.table_rows, facts.table_files, facts.columns[2].null_share), (3, 2, Some(2.0 / 3.0)));
     assert_eq!(facts.columns[0].max, Some(4_294_967_295_i64.into()));
 

@@ -96,10 +96,14 @@ impl Charset {
     pub const UTF_8: Self = Self(Some(UTF_8));
 
     pub fn decode(self, bytes: &[u8]) -> Option<Cow<'_, str>> {
-        let decode = |encoding: &'static Encoding| encoding.decode_without_bom_handling_and_without_replacement(bytes);
+        let decode =
+            |encoding: &'static Encoding| encoding.decode_without_bom_handling_and_without_replacement(bytes);
         match self.0 {
             Some(encoding) if encoding != UTF_8 => decode(encoding),
-            known => str::from_utf8(bytes).ok().map(Cow::Borrowed).or_else(|| known.is_none().then(|| decode(WINDOWS_1252))?),
+            known => str::from_utf8(bytes)
+                .ok()
+                .map(Cow::Borrowed)
+                .or_else(|| known.is_none().then(|| decode(WINDOWS_1252))?),
         }
     }
 }
@@ -134,7 +138,9 @@ impl TextFile {
             (bytes, is_whole) = file.window(0, HEAD_BYTES).await?;
         }
         let refusal = match bytes[..] {
-            [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => "a workbook or a ZIP archive; save it as CSV",
+            [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => {
+                "a workbook or a ZIP archive; save it as CSV"
+            }
             [b'P', b'A', b'R', b'1', ..] if bytes.contains(&0) => "a Parquet file; read it with read_parquet",
             _ if bytes.iter().take(4096).any(|byte| *byte == 0) => "binary, not text",
             _ => {
@@ -199,7 +205,9 @@ impl TextFile {
             Ok(line)
         };
         match line.await {
-            Ok(line) => Error::bad_value(format!("cannot read {}: line {line}: {problem}", self.file.location())),
+            Ok(line) => {
+                Error::bad_value(format!("cannot read {}: line {line}: {problem}", self.file.location()))
+            }
             Err(error) => error,
         }
     }

@@ -58,13 +58,17 @@ impl Column {
             }
             Float32 => Values::Float(Float32Builder::new()),
             Float64 => Values::Double(Float64Builder::with_capacity(BATCH_ROWS)),
-            Decimal128(precision, scale) => {
-                Values::Decimal(Decimal128Builder::new().with_data_type(data_type.clone()), *precision, *scale)
-            }
+            Decimal128(precision, scale) => Values::Decimal(
+                Decimal128Builder::new().with_data_type(data_type.clone()),
+                *precision,
+                *scale,
+            ),
             Utf8View => Values::Text(StringViewBuilder::with_capacity(BATCH_ROWS)),
             Binary | FixedSizeBinary(_) => Values::Binary(BinaryBuilder::new()),
             List(_) | Struct(_) | Map(..) => Values::Nested(Nested::new(data_type, spelling)?.into()),
-            other => return Err(Error::unsupported(format!("a value of type {other} cannot be read from text"))),
+            other => {
+                return Err(Error::unsupported(format!("a value of type {other} cannot be read from text")));
+            }
         };
         Ok(Self { data_type: data_type.clone(), spelling, charset, values })
     }
@@ -117,12 +121,14 @@ impl Column {
             let number = number()?;
             // Programs that hold a column with gaps as floats write 3 as `3.0`.
             let digits = number.split_once('.').filter(|(_, zeros)| zeros.bytes().all(|digit| digit == b'0'));
-            integer(digits.map_or(&*number, |(digits, _)| digits).as_bytes()).filter(|number| (!limit..=limit).contains(number))
+            integer(digits.map_or(&*number, |(digits, _)| digits).as_bytes())
+                .filter(|number| (!limit..=limit).contains(number))
         };
         match (&mut self.values, &self.data_type) {
             (Values::Boolean(values), _) => values.append_value(boolean(text, is_inferred)?),
             (Values::Integer(values), DataType::Date32) => {
-                let moment = moment(text, date_order).filter(|moment| !moment.has_zone && moment.at.time() == NaiveTime::MIN)?;
+                let moment = moment(text, date_order)
+                    .filter(|moment| !moment.has_zone && moment.at.time() == NaiveTime::MIN)?;
                 values.append_value(Date32Type::from_naive_date(moment.at.date()).into());
             }
             (Values::Integer(values), DataType::Timestamp(_, zone)) => {
@@ -138,12 +144,16 @@ impl Column {
                 values.append_value(whole(i64::MAX >> (64 - 8 * data_type.primitive_width()?))?);
             }
             (Values::Double(values), _) => {
-                values.append_value(double(&number().filter(|number| !(is_inferred && is_long(number.as_bytes())))?)?);
+                values.append_value(double(
+                    &number().filter(|number| !(is_inferred && is_long(number.as_bytes())))?,
+                )?);
             }
             (Values::Float(values), _) => {
                 let number = number()?;
                 let is_finite = double(&number)?.is_finite();
-                values.append_value(number.parse().ok().filter(|single: &f32| single.is_finite() == is_finite)?);
+                values.append_value(
+                    number.parse().ok().filter(|single: &f32| single.is_finite() == is_finite)?,
+                );
             }
             (Values::Decimal(values, precision, scale), _) => {
                 values.append_value(parse_decimal::<Decimal128Type>(&number()?, *precision, *scale).ok()?);
@@ -161,7 +171,9 @@ impl Column {
         let expected = match &self.data_type {
             DataType::Boolean => "true or false".into(),
             DataType::Int64 => "an integer".into(),
-            narrow if narrow.is_integer() => format!("an integer of {} bits", 8 * narrow.primitive_width().unwrap_or(8)),
+            narrow if narrow.is_integer() => {
+                format!("an integer of {} bits", 8 * narrow.primitive_width().unwrap_or(8))
+            }
             DataType::Decimal128(precision, scale) => format!("a decimal({precision},{scale})"),
             DataType::Float32 | DataType::Float64 => "a number".into(),
             DataType::Date32 => "a date".into(),
@@ -171,7 +183,10 @@ impl Column {
             _ => "hexadecimal bytes of the column's length".to_string(),
         };
         let advice = match self.spelling {
-            Spelling { date_order: None, .. } if DateOrder::ALL.iter().any(|order| moment(text, Some(*order)).is_some()) && moment(text, None).is_none() => {
+            Spelling { date_order: None, .. }
+                if DateOrder::ALL.iter().any(|order| moment(text, Some(*order)).is_some())
+                    && moment(text, None).is_none() =>
+            {
                 "; say how to read it with date_order => 'dmy', 'mdy' or 'ymd'"
             }
             Spelling { is_inferred: true, .. } => {

@@ -59,7 +59,8 @@ pub(super) fn time(text: &str) -> Option<(NaiveTime, &str)> {
             (hour, rest) = ((1..=12).contains(&hour).then_some(hour % 12 + noon)?, rest[2..].trim_start());
         }
     }
-    let micros = fraction.bytes().chain([b'0'; 6]).take(6).fold(0, |sum, digit| sum * 10 + u32::from(digit - b'0'));
+    let micros =
+        fraction.bytes().chain([b'0'; 6]).take(6).fold(0, |sum, digit| sum * 10 + u32::from(digit - b'0'));
     Some((NaiveTime::from_hms_micro_opt(hour, number(minute, 2, 2)?, number(second, 2, 2)?, micros)?, rest))
 }
 
@@ -80,7 +81,9 @@ fn date(text: &str, order: Option<DateOrder>) -> Option<(NaiveDate, &str)> {
         _ if has_name => (third, second, first),
         // `1.2.10` is a version. No country writes the month first with dots.
         _ if gap == "." && third.len() == 2 && first.len() + second.len() < 4 => return None,
-        _ if gap.starts_with('.') && third.len() == 4 && order != Some(DateOrder::Mdy) => (third, second, first),
+        _ if gap.starts_with('.') && third.len() == 4 && order != Some(DateOrder::Mdy) => {
+            (third, second, first)
+        }
         (_, Some(DateOrder::Dmy)) => (third, second, first),
         (_, Some(DateOrder::Mdy)) => (third, first, second),
         (_, Some(DateOrder::Ymd)) => (first, second, third),
@@ -90,8 +93,17 @@ fn date(text: &str, order: Option<DateOrder>) -> Option<(NaiveDate, &str)> {
         Some(short) => FIRST_SHORT_YEAR + (short + 100 - FIRST_SHORT_YEAR % 100) % 100,
         None => number(year, 4, 4)?,
     };
-    let named = || Some(if month.eq_ignore_ascii_case("sept") { 9 } else { month.parse::<Month>().ok()?.number_from_month() });
-    Some((NaiveDate::from_ymd_opt(year as i32, number(month, 1, 2).or_else(named)?, number(day, 1, 2)?)?, rest))
+    let named = || {
+        Some(if month.eq_ignore_ascii_case("sept") {
+            9
+        } else {
+            month.parse::<Month>().ok()?.number_from_month()
+        })
+    };
+    Some((
+        NaiveDate::from_ymd_opt(year as i32, number(month, 1, 2).or_else(named)?, number(day, 1, 2)?)?,
+        rest,
+    ))
 }
 
 fn digits(text: &str) -> (&str, &str) {

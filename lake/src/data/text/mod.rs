@@ -80,14 +80,19 @@ pub(super) struct Rows {
 
 impl Rows {
     pub fn open(split: &Split, format: &TextFormat, file: InputFile) -> Result<Self> {
-        let layout = format.0.get(&split.path).ok_or_else(|| Error::internal("a text file has no layout"))?.clone();
+        let layout =
+            format.0.get(&split.path).ok_or_else(|| Error::internal("a text file has no layout"))?.clone();
         let end = (split.end < split.file_size).then_some(split.end);
         let text = TextFile::new(file, layout.form.clone()).read(split.start.max(layout.first_row), end)?;
         Ok(Self { text, array: json::Array::new(layout.syntax == Syntax::Json { is_array: true }), layout })
     }
 
     /// The next rows' count, and those of the columns at the `wanted` positions of `schema` that the file has.
-    pub async fn next(&mut self, schema: &Schema, wanted: &[usize]) -> Result<(usize, BTreeMap<usize, ArrayRef>)> {
+    pub async fn next(
+        &mut self,
+        schema: &Schema,
+        wanted: &[usize],
+    ) -> Result<(usize, BTreeMap<usize, ArrayRef>)> {
         let Layout { syntax, fields, form, .. } = &self.layout;
         let slot = |field: &Option<FieldLayout>| match field {
             Some(field) if wanted.contains(&field.position) => {
@@ -109,10 +114,12 @@ impl Rows {
                 self.text.each(take).await?;
             }
             Syntax::Json { .. } => {
-                let (keys, array) = (json::Keys::of(fields.iter().flatten().map(|field| &field.name)), &mut self.array);
+                let (keys, array) =
+                    (json::Keys::of(fields.iter().flatten().map(|field| &field.name)), &mut self.array);
                 let take = |bytes: &[u8], is_last, offset| match is_full(rows, offset) {
                     true => Step::Stop,
-                    false => array.take(bytes, is_last, |members| keys.push(members, &mut columns).map(|()| rows += 1)),
+                    false => array
+                        .take(bytes, is_last, |members| keys.push(members, &mut columns).map(|()| rows += 1)),
                 };
                 if self.text.each(take).await? {
                     self.array.check_closed(&mut self.text).await?;

@@ -156,7 +156,12 @@ impl Profile {
         }
         let [first, second, third] = DateOrder::ALL.map(|order| moment(text, Some(order)));
         let readings = [first, second, third].into_iter().flatten();
-        let is_telling = readings.clone().count() == 1 || !itertools::Itertools::all_equal(&mut readings.clone());
-        self.dates.add(DateOrder::ALL.map(|order| Kind::of_date(text, Some(order))), is_telling, (text, offset))
+        let is_telling =
+            readings.clone().count() == 1 || !itertools::Itertools::all_equal(&mut readings.clone());
+        self.dates.add(
+            DateOrder::ALL.map(|order| Kind::of_date(text, Some(order))),
+            is_telling,
+            (text, offset),
+        )
     }
 }

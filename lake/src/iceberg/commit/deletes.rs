@@ -36,7 +36,11 @@ const BATCH_ROWS: usize = 16_384;
 pub(super) type Deleted<'a> = (&'a Selected<'a>, &'a RoaringTreemap);
 
 /// The files are written beside those of `sink`, and with its prefix.
-pub(super) async fn write(table: &IcebergTable, sink: &TableSinkSpec, deleted: &[Deleted<'_>]) -> Result<Vec<Entry>> {
+pub(super) async fn write(
+    table: &IcebergTable,
+    sink: &TableSinkSpec,
+    deleted: &[Deleted<'_>],
+) -> Result<Vec<Entry>> {
     let keys = PartitionKeys::new(table);
     let entry = |target: &Selected, file: WrittenFile| {
         let (spec_id, partition) = keys.of(target.entry, target.file());
@@ -48,7 +52,8 @@ pub(super) async fn write(table: &IcebergTable, sink: &TableSinkSpec, deleted: &
         let spec = Arc::new(positions_spec(sink));
         let mut writes = Vec::new();
         for (target, positions) in deleted {
-            let (spec, path, positions) = (spec.clone(), target.file().path.to_string(), (*positions).clone());
+            let (spec, path, positions) =
+                (spec.clone(), target.file().path.to_string(), (*positions).clone());
             writes.push(storage::blocking(move || write_positions(&spec, &path, &positions)));
         }
         for ((target, _), files) in deleted.iter().zip(several(writes).await?) {
@@ -66,7 +71,8 @@ pub(super) async fn write(table: &IcebergTable, sink: &TableSinkSpec, deleted: &
             blobs.push(blob);
         }
         let bytes = puffin::encode(blobs).await?;
-        let path = format!("{}/{}-deletes-{}.puffin", sink.location, sink.file_prefix, Uuid::new_v4().simple());
+        let path =
+            format!("{}/{}-deletes-{}.puffin", sink.location, sink.file_prefix, Uuid::new_v4().simple());
         let file = WrittenFile { file_size: bytes.len() as u64, path, ..WrittenFile::default() };
         sink.storage.write(&file.path, bytes).await?;
         entries.extend(placed.into_iter().map(|(target, rows, blob)| Entry {
@@ -86,7 +92,8 @@ fn vector(target: &str, positions: &RoaringTreemap) -> Result<Blob> {
     positions.serialize_into(&mut body).map_err(|error| Error::internal(error.to_string()))?;
     let length = i32::try_from(body.len())
         .map_err(|_| Error::resources(format!("the deletion vector of `{target}` would be above 2 GiB")))?;
-    let properties = [("referenced-data-file", target.to_string()), ("cardinality", positions.len().to_string())];
+    let properties =
+        [("referenced-data-file", target.to_string()), ("cardinality", positions.len().to_string())];
     // The snapshot is not known yet. Its manifest entry tells.
     Ok(Blob::builder()
         .r#type(DELETION_VECTOR_V1.to_string())
@@ -115,18 +122,27 @@ fn positions_spec(sink: &TableSinkSpec) -> TableSinkSpec {
     }
 }
 
-fn write_positions(spec: &TableSinkSpec, target: &str, positions: &RoaringTreemap) -> Result<Vec<WrittenFile>> {
+fn write_positions(
+    spec: &TableSinkSpec,
+    target: &str,
+    positions: &RoaringTreemap,
+) -> Result<Vec<WrittenFile>> {
     // The writer holds one row group of two narrow columns.
     let pool: Arc<dyn MemoryPool> = Arc::new(UnboundedMemoryPool::default());
     let mut writer = TableWriter::new(spec, MemoryConsumer::new("position deletes").register(&pool))?;
     for chunk in &positions.iter().chunks(BATCH_ROWS) {
         let positions = Int64Array::from_iter_values(chunk.map(|position| position as i64).collect_vec());
         let paths = ScalarValue::Utf8View(Some(target.to_string())).to_array_of_size(positions.len())?;
-        writer.write(RecordBatch::try_new(spec.schema.clone(), vec![paths, Arc::new(positions) as ArrayRef])?)?;
+        writer.write(RecordBatch::try_new(
+            spec.schema.clone(),
+            vec![paths, Arc::new(positions) as ArrayRef],
+        )?)?;
     }
     let mut files = writer.finish()?;
     // By these bounds readers tell that the deletes are for one file, so they must not be cut short.
-    for column in files.iter_mut().flat_map(|file| &mut file.columns).filter(|column| column.field_id == FILE_PATH_ID) {
+    for column in
+        files.iter_mut().flat_map(|file| &mut file.columns).filter(|column| column.field_id == FILE_PATH_ID)
+    {
         (column.lower, column.upper) = (Some(target.into()), Some(target.into()));
     }
     Ok(files)

@@ -28,7 +28,11 @@ enum Verdict {
 }
 
 /// `cause` is why the outcome is unknown, and is returned if it stays so.
-pub(super) async fn resolve(catalog: &dyn Catalog, commit: &TableCommit, cause: Error) -> Result<(), CommitError> {
+pub(super) async fn resolve(
+    catalog: &dyn Catalog,
+    commit: &TableCommit,
+    cause: Error,
+) -> Result<(), CommitError> {
     let mut resends = 0;
     for look in 0..LOOKS {
         tokio::time::sleep(FIRST_PAUSE * (1 << look)).await;
@@ -57,9 +61,9 @@ fn judge(commit: &TableCommit, table: &TableMetadata) -> Verdict {
         TableUpdate::AddSnapshot { snapshot } => Some(snapshot),
         _ => None,
     });
-    let is_another_table = commit.requirements.iter().any(|requirement| {
-        matches!(requirement, TableRequirement::UuidMatch { uuid } if *uuid != table.uuid())
-    });
+    let is_another_table = commit.requirements.iter().any(
+        |requirement| matches!(requirement, TableRequirement::UuidMatch { uuid } if *uuid != table.uuid()),
+    );
     match added {
         _ if is_another_table => Verdict::Lost,
         Some(snapshot) => judge_snapshot(snapshot, table),
@@ -91,18 +95,28 @@ fn shows(table: &TableMetadata, update: &TableUpdate) -> bool {
         TableUpdate::AddSchema { schema } => table.current_schema().as_struct() == schema.as_struct(),
         TableUpdate::AddSpec { spec } => {
             let current = table.default_partition_spec().fields().iter();
-            current.map(|field| (&field.name, field.transform)).eq(spec.fields().iter().map(|field| (&field.name, field.transform)))
+            current
+                .map(|field| (&field.name, field.transform))
+                .eq(spec.fields().iter().map(|field| (&field.name, field.transform)))
         }
         TableUpdate::AddSortOrder { sort_order } => table.default_sort_order().fields == sort_order.fields,
         // Each makes current what the update before it adds.
-        TableUpdate::SetCurrentSchema { .. } | TableUpdate::SetDefaultSpec { .. } | TableUpdate::SetDefaultSortOrder { .. } => true,
-        TableUpdate::SetProperties { updates } => updates.iter().all(|(key, value)| table.properties().get(key) == Some(value)),
-        TableUpdate::RemoveProperties { removals } => removals.iter().all(|key| !table.properties().contains_key(key)),
+        TableUpdate::SetCurrentSchema { .. }
+        | TableUpdate::SetDefaultSpec { .. }
+        | TableUpdate::SetDefaultSortOrder { .. } => true,
+        TableUpdate::SetProperties { updates } => {
+            updates.iter().all(|(key, value)| table.properties().get(key) == Some(value))
+        }
+        TableUpdate::RemoveProperties { removals } => {
+            removals.iter().all(|key| !table.properties().contains_key(key))
+        }
         TableUpdate::SetSnapshotRef { ref_name, reference: wanted } => {
             reference(ref_name).is_ok_and(|found| found.as_ref() == Some(wanted))
         }
         TableUpdate::RemoveSnapshotRef { ref_name } => reference(ref_name).is_ok_and(|found| found.is_none()),
-        TableUpdate::RemoveSnapshots { snapshot_ids } => snapshot_ids.iter().all(|id| table.snapshot_by_id(*id).is_none()),
+        TableUpdate::RemoveSnapshots { snapshot_ids } => {
+            snapshot_ids.iter().all(|id| table.snapshot_by_id(*id).is_none())
+        }
         TableUpdate::SetStatistics { statistics } => {
             let found = table.statistics_for_snapshot(statistics.snapshot_id);
             found.is_some_and(|found| found.statistics_path == statistics.statistics_path)

@@ -19,8 +19,8 @@ use iceberg::{TableRequirement, TableUpdate};
 use linn_common::{Error, Result};
 
 pub(super) use self::draft::{Draft, new_snapshot_id};
-pub(crate) use self::policy::check_policy;
 pub(super) use self::policy::Policy;
+pub(crate) use self::policy::check_policy;
 pub(crate) use self::snapshot::NewSnapshot;
 pub(super) use self::summary::Tally;
 use super::metadata;

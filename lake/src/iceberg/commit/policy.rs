@@ -26,8 +26,16 @@ impl<'a> Policy<'a> {
             ChangeKind::Merge => "merge",
         };
         Ok(RowPolicy {
-            merges_on_read: !self.is_default(&format!("write.{word}.mode"), "copy-on-write", "merge-on-read")?,
-            is_serializable: self.is_default(&format!("write.{word}.isolation-level"), "serializable", "snapshot")?,
+            merges_on_read: !self.is_default(
+                &format!("write.{word}.mode"),
+                "copy-on-write",
+                "merge-on-read",
+            )?,
+            is_serializable: self.is_default(
+                &format!("write.{word}.isolation-level"),
+                "serializable",
+                "snapshot",
+            )?,
         })
     }
 

@@ -41,9 +41,15 @@ impl Amounts {
     fn count(&mut self, file: &Entry) {
         let (files, rows, bytes) = match (file.content, &file.blob) {
             (Content::Data, _) => (&mut self.data_files, &mut self.rows, &mut self.data_bytes),
-            (Content::EqualityDeletes, _) => (&mut self.equality_files, &mut self.equality_deletes, &mut self.delete_bytes),
-            (Content::PositionDeletes, None) => (&mut self.position_files, &mut self.position_deletes, &mut self.delete_bytes),
-            (Content::PositionDeletes, Some(_)) => (&mut self.vectors, &mut self.position_deletes, &mut self.delete_bytes),
+            (Content::EqualityDeletes, _) => {
+                (&mut self.equality_files, &mut self.equality_deletes, &mut self.delete_bytes)
+            }
+            (Content::PositionDeletes, None) => {
+                (&mut self.position_files, &mut self.position_deletes, &mut self.delete_bytes)
+            }
+            (Content::PositionDeletes, Some(_)) => {
+                (&mut self.vectors, &mut self.position_deletes, &mut self.delete_bytes)
+            }
         };
         *files += 1;
         *rows = rows.saturating_add(file.rows);
@@ -118,7 +124,8 @@ impl Tally {
 
 /// The live files, and their rows, in the list's manifests of deletes or of data.
 fn live(list: &[ManifestFile], of_deletes: bool) -> (u64, u64) {
-    let counts = list.iter().filter(|entry| entry.holds_deletes == of_deletes).filter_map(|entry| entry.counts);
+    let counts =
+        list.iter().filter(|entry| entry.holds_deletes == of_deletes).filter_map(|entry| entry.counts);
     counts.fold((0, 0), |(files, rows), counts| {
         (files.saturating_add(counts.live_files()), rows.saturating_add(counts.live_rows()))
     })

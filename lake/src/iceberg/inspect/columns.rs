@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, BinaryArray, BooleanArray, Int32Array, Int64Array, ListArray, MapArray, RecordBatch, StringViewArray,
-    StructArray, TimestampMicrosecondArray, new_empty_array,
+    Array, ArrayRef, BinaryArray, BooleanArray, Int32Array, Int64Array, ListArray, MapArray, RecordBatch,
+    StringViewArray, StructArray, TimestampMicrosecondArray, new_empty_array,
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, Field};
@@ -45,7 +45,8 @@ impl<'a, R> Columns<'a, R> {
     }
 
     pub fn time(self, name: &str, millis: impl Fn(&'a R) -> Option<i64>) -> Self {
-        let values: TimestampMicrosecondArray = self.rows.iter().map(|row| millis(row)?.checked_mul(1000)).collect();
+        let values: TimestampMicrosecondArray =
+            self.rows.iter().map(|row| millis(row)?.checked_mul(1000)).collect();
         self.with(name, values.with_timezone("UTC"))
     }
 
@@ -60,13 +61,20 @@ impl<'a, R> Columns<'a, R> {
     }
 
     /// From the single-value form. What does not fit the type is NULL.
-    pub fn typed(self, name: &str, data_type: &DataType, bytes: impl Fn(&'a R) -> Option<&'a [u8]>) -> Result<Self> {
+    pub fn typed(
+        self,
+        name: &str,
+        data_type: &DataType,
+        bytes: impl Fn(&'a R) -> Option<&'a [u8]>,
+    ) -> Result<Self> {
         if self.rows.is_empty() {
             return Ok(self.with(name, new_empty_array(data_type)));
         }
         let null = ScalarValue::try_new_null(data_type)?;
         let value = |row| values::decode(bytes(row)?, data_type)?.to_scalar(data_type);
-        let values = ScalarValue::iter_to_array(self.rows.iter().map(|row| value(row).unwrap_or_else(|| null.clone())))?;
+        let values = ScalarValue::iter_to_array(
+            self.rows.iter().map(|row| value(row).unwrap_or_else(|| null.clone())),
+        )?;
         Ok(self.with(name, values))
     }
 
@@ -120,6 +128,8 @@ impl<'a, R> Columns<'a, R> {
     }
 
     pub fn finish(self) -> Result<RecordBatch> {
-        Ok(RecordBatch::try_from_iter_with_nullable(self.columns.into_iter().map(|(name, values)| (name, values, true)))?)
+        Ok(RecordBatch::try_from_iter_with_nullable(
+            self.columns.into_iter().map(|(name, values)| (name, values, true)),
+        )?)
     }
 }

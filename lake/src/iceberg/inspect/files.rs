@@ -44,14 +44,28 @@ impl IcebergTable {
         for (end, (name, _)) in BOUNDS.into_iter().enumerate() {
             columns = columns.map(
                 name,
-                |row| row.file().all_metrics().iter().filter_map(|of| Some((of.id, row.file().bounds(of)[end]?))).collect(),
+                |row| {
+                    row.file()
+                        .all_metrics()
+                        .iter()
+                        .filter_map(|of| Some((of.id, row.file().bounds(of)[end]?)))
+                        .collect()
+                },
                 |entries| entries.int("key", |entry| Some(entry.0)).binary("value", |entry| Some(entry.1)),
             )?;
         }
         columns
             .binary("key_metadata", |_| None)
-            .list("split_offsets", |row| row.file().split_offsets.clone(), |items| items.long("", |at| Some(*at)))?
-            .list("equality_ids", |row| row.file().equality_ids.clone(), |items| items.int("", |id| Some(*id)))?
+            .list(
+                "split_offsets",
+                |row| row.file().split_offsets.clone(),
+                |items| items.long("", |at| Some(*at)),
+            )?
+            .list(
+                "equality_ids",
+                |row| row.file().equality_ids.clone(),
+                |items| items.int("", |id| Some(*id)),
+            )?
             .int("sort_order_id", |row| row.file().sort_order_id)
             .long("first_row_id", |row| row.file().first_row_id(row.entry))
             .text("referenced_data_file", |row| row.file().referenced_file.as_ref())
@@ -66,14 +80,17 @@ impl IcebergTable {
         let mut all = Columns::of(files);
         for (id, name) in self.definition.field_id_to_name_map().iter().sorted_by_key(|(_, name)| *name) {
             let field = self.definition.field_by_id(*id);
-            let Some(primitive) = field.and_then(|field| field.field_type.as_primitive_type()) else { continue };
+            let Some(primitive) = field.and_then(|field| field.field_type.as_primitive_type()) else {
+                continue;
+            };
             let mut members = Columns::of(files);
             for (_, name, amount) in AMOUNTS {
                 members = members.long(name, |row| amount(row.file().metrics(*id)?));
             }
             for (end, (_, name)) in BOUNDS.into_iter().enumerate() {
                 let data_type = types::primitive_to_arrow(primitive)?;
-                members = members.typed(name, &data_type, |row| row.file().bounds(row.file().metrics(*id)?)[end])?;
+                members = members
+                    .typed(name, &data_type, |row| row.file().bounds(row.file().metrics(*id)?)[end])?;
             }
             all = all.nested(name, members)?;
         }
@@ -81,10 +98,16 @@ impl IcebergTable {
     }
 
     /// A column for each field of any spec. It is NULL for the files of the other specs.
-    fn partition_values<'a, 'b: 'a, R>(&self, rows: &'a [R], file: impl Fn(&'a R) -> &'a Selected<'b>) -> Result<Columns<'a, R>> {
+    fn partition_values<'a, 'b: 'a, R>(
+        &self,
+        rows: &'a [R],
+        file: impl Fn(&'a R) -> &'a Selected<'b>,
+    ) -> Result<Columns<'a, R>> {
         let (mut fields, mut places) = (BTreeMap::new(), HashMap::new());
         for spec in self.metadata().partition_specs_iter().sorted_by_key(|spec| spec.spec_id()) {
-            for (place, field) in spec.fields().iter().enumerate().filter(|(_, field)| field.transform != Transform::Void) {
+            for (place, field) in
+                spec.fields().iter().enumerate().filter(|(_, field)| field.transform != Transform::Void)
+            {
                 fields.insert(field.field_id, field);
                 places.insert((spec.spec_id(), field.field_id), place);
             }
@@ -122,10 +145,16 @@ impl IcebergTable {
         columns = columns
             .long("record_count", |group| total(group, Content::Data, |selected| selected.file().rows))
             .int("file_count", |group| total(group, Content::Data, |_| 1))
-            .long("total_data_file_size_in_bytes", |group| total(group, Content::Data, |selected| selected.file().size));
-        for (kind, content) in [("position", Content::PositionDeletes), ("equality", Content::EqualityDeletes)] {
+            .long("total_data_file_size_in_bytes", |group| {
+                total(group, Content::Data, |selected| selected.file().size)
+            });
+        for (kind, content) in
+            [("position", Content::PositionDeletes), ("equality", Content::EqualityDeletes)]
+        {
             columns = columns
-                .long(&format!("{kind}_delete_record_count"), |group| total(group, content, |selected| selected.file().rows))
+                .long(&format!("{kind}_delete_record_count"), |group| {
+                    total(group, content, |selected| selected.file().rows)
+                })
                 .int(&format!("{kind}_delete_file_count"), |group| total(group, content, |_| 1));
         }
         columns

@@ -38,7 +38,8 @@ impl Operation for Expire {
             let snapshot_id = Some(reference.snapshot_id);
             attempt.requirements.push(TableRequirement::RefSnapshotIdMatch { r#ref: name, snapshot_id });
         }
-        let removals = verdict.expired_refs.into_iter().map(|ref_name| TableUpdate::RemoveSnapshotRef { ref_name });
+        let removals =
+            verdict.expired_refs.into_iter().map(|ref_name| TableUpdate::RemoveSnapshotRef { ref_name });
         attempt.updates.extend(removals);
         for snapshot_id in snapshot_ids.iter().copied() {
             if base.statistics_for_snapshot(snapshot_id).is_some() {
@@ -48,12 +49,18 @@ impl Operation for Expire {
                 attempt.updates.push(TableUpdate::RemovePartitionStatistics { snapshot_id });
             }
         }
-        attempt.updates.extend((!snapshot_ids.is_empty()).then_some(TableUpdate::RemoveSnapshots { snapshot_ids }));
+        attempt
+            .updates
+            .extend((!snapshot_ids.is_empty()).then_some(TableUpdate::RemoveSnapshots { snapshot_ids }));
         Ok(())
     }
 }
 
-pub(crate) async fn expire(target: &Target, retention: Retention, deletion: &Deletion<'_>) -> Result<Vec<FoundFile>> {
+pub(crate) async fn expire(
+    target: &Target,
+    retention: Retention,
+    deletion: &Deletion<'_>,
+) -> Result<Vec<FoundFile>> {
     let refused = |error: Error| target.explain(DOING, Failure::from(error));
     check_owns_files(&target.table).map_err(refused)?;
     if deletion.is_dry_run {
@@ -88,7 +95,11 @@ async fn foresee(target: &Target, retention: &Retention, deletion: &Deletion<'_>
     Ok(deletable(metadata, reach.add(metadata, verdict.expired).await?, deletion))
 }
 
-async fn clean_up(target: &Target, before: &TableMetadata, deletion: &Deletion<'_>) -> Result<Vec<FoundFile>> {
+async fn clean_up(
+    target: &Target,
+    before: &TableMetadata,
+    deletion: &Deletion<'_>,
+) -> Result<Vec<FoundFile>> {
     // A statement that loaded the table just before the commit has pinned its snapshot by then.
     let pinned_by = tokio::time::Instant::now() + GRACE;
     let table = reload(target).await?;
@@ -108,7 +119,8 @@ async fn clean_up(target: &Target, before: &TableMetadata, deletion: &Deletion<'
 /// A manifest can name any file, so one outside the table's folder goes only if the user could overwrite it.
 fn deletable(table: &TableMetadata, mut files: Vec<FoundFile>, deletion: &Deletion) -> Vec<FoundFile> {
     files.retain(|file| {
-        inside(table.location(), &file.location).is_some() || (deletion.outside)(&canonical(&file.location)).is_ok()
+        inside(table.location(), &file.location).is_some()
+            || (deletion.outside)(&canonical(&file.location)).is_ok()
     });
     files
 }

@@ -36,7 +36,10 @@ pub(crate) async fn rewrite_manifests(target: &Target, spec_id: Option<i32>) -> 
     table.check_writable()?;
     let spec_id = spec_id.unwrap_or(table.metadata().default_partition_spec_id());
     if table.metadata().partition_spec_by_id(spec_id).is_none() {
-        return Err(Error::unknown_object(format!("`{}` has no partition spec {spec_id}", target.premise.ident)));
+        return Err(Error::unknown_object(format!(
+            "`{}` has no partition spec {spec_id}",
+            target.premise.ident
+        )));
     }
     let operation = RewriteManifests {
         table,
@@ -86,11 +89,16 @@ impl Operation for RewriteManifests<'_> {
 
 impl RewriteManifests<'_> {
     /// The manifests that go, and those that come.
-    async fn rewrite(&self, draft: &Draft<'_>, list: &[ManifestFile]) -> Result<(Vec<ManifestFile>, Vec<ManifestFile>)> {
+    async fn rewrite(
+        &self,
+        draft: &Draft<'_>,
+        list: &[ManifestFile],
+    ) -> Result<(Vec<ManifestFile>, Vec<ManifestFile>)> {
         let target_bytes = Policy::of(draft.base).manifest_bytes()?;
         let (mut old, mut new) = (Vec::new(), Vec::new());
         for of_deletes in [false, true] {
-            let is_wanted = |entry: &&ManifestFile| entry.spec_id == self.spec_id && entry.holds_deletes == of_deletes;
+            let is_wanted =
+                |entry: &&ManifestFile| entry.spec_id == self.spec_id && entry.holds_deletes == of_deletes;
             let manifests = list.iter().filter(is_wanted).cloned().collect_vec();
             if let [only] = &manifests[..]
                 && only.length as u64 / 2 < target_bytes
@@ -114,7 +122,12 @@ impl RewriteManifests<'_> {
     }
 
     fn by_partition<'a>(&self, mut files: Vec<Selected<'a>>) -> Vec<Selected<'a>> {
-        let fields = self.table.metadata().partition_spec_by_id(self.spec_id).into_iter().flat_map(|spec| spec.fields());
+        let fields = self
+            .table
+            .metadata()
+            .partition_spec_by_id(self.spec_id)
+            .into_iter()
+            .flat_map(|spec| spec.fields());
         let types = fields.map(|field| self.table.partition_type(field)).collect_vec();
         let compare = |a: &Selected, b: &Selected, at: usize| {
             let [a, b] = [a, b].map(|selected| {

@@ -35,7 +35,8 @@ impl IcebergTable {
             let (entry, file) = (selected.entry, selected.file());
             let is_current = entry.spec_id == self.metadata().default_partition_spec_id();
             let (deletes, next) = (deletes.matching(entry, file), partitions.len());
-            let own = deletes.iter().map(|delete| delete.file()).filter(|delete| delete.only_target().is_some());
+            let own =
+                deletes.iter().map(|delete| delete.file()).filter(|delete| delete.only_target().is_some());
             StoredFile {
                 id: selected.id,
                 partition: is_current.then(|| *partitions.entry(keys.of(entry, file)).or_insert(next)),
@@ -63,7 +64,9 @@ async fn reload(target: &Target) -> Result<Arc<IcebergTable>> {
 fn check_owns_files(table: &IcebergTable) -> Result<()> {
     match Policy::of(table.metadata()).may_delete_files()? {
         true => Ok(()),
-        false => Err(Error::invalid("the table's 'gc.enabled' is false, so its files may be another table's too")),
+        false => {
+            Err(Error::invalid("the table's 'gc.enabled' is false, so its files may be another table's too"))
+        }
     }
 }
 

@@ -26,7 +26,11 @@ const RECENT: Duration = Duration::from_secs(3600);
 /// Properties with which other engines put a table's files outside its folder.
 const OTHER_FOLDERS: [&str; 2] = ["write.data.path", "write.metadata.path"];
 
-pub(crate) async fn remove_orphans(target: &Target, search: &OrphanSearch, deletion: &Deletion<'_>) -> Result<Vec<String>> {
+pub(crate) async fn remove_orphans(
+    target: &Target,
+    search: &OrphanSearch,
+    deletion: &Deletion<'_>,
+) -> Result<Vec<String>> {
     check_owns_files(&target.table)?;
     let (root, folder) = folders(&target.table, search.location.as_deref(), deletion)?;
     let older_than = search.older_than_ms.unwrap_or_else(|| now_ms() - USUAL_AGE_MS);
@@ -38,8 +42,10 @@ pub(crate) async fn remove_orphans(target: &Target, search: &OrphanSearch, delet
     let nested = nested_tables(&root, &listed);
     let is_old = |file: &Listed| DateTime::<Utc>::from(file.modified).timestamp_millis() < older_than;
     let is_suspect = |file: &&Listed| {
-        let is_ours = |path: String| !is_hidden(&path) && !nested.iter().any(|folder| path.starts_with(folder));
-        !reach.files.contains(&canonical(&file.location)) && inside(&root, &file.location).is_some_and(is_ours)
+        let is_ours =
+            |path: String| !is_hidden(&path) && !nested.iter().any(|folder| path.starts_with(folder));
+        !reach.files.contains(&canonical(&file.location))
+            && inside(&root, &file.location).is_some_and(is_ours)
     };
     let mut orphans: Vec<&Listed> = listed.iter().filter(is_suspect).collect();
     if orphans.iter().any(|file| is_metadata(&file.location)) {
@@ -70,7 +76,8 @@ pub(crate) async fn remove_orphans(target: &Target, search: &OrphanSearch, delet
             // A commit that is under way has written it.
             || (is_metadata(location) && version_number(location) > version)
     };
-    let mut orphans: Vec<_> = orphans.into_iter().map(|file| file.location.clone()).filter(|file| !is_in_use(file)).collect();
+    let mut orphans: Vec<_> =
+        orphans.into_iter().map(|file| file.location.clone()).filter(|file| !is_in_use(file)).collect();
     orphans.sort();
     if !deletion.is_dry_run {
         delete_files(deletion.crew, &chore_spec(&table), &orphans).await?;
@@ -85,7 +92,9 @@ fn folders(table: &IcebergTable, location: Option<&str>, deletion: &Deletion) ->
     let others = OTHER_FOLDERS.iter().filter_map(|name| table.metadata().properties().get(*name));
     let mut roots = [own].into_iter().chain(others.map(String::as_str));
     let Some((root, part)) = roots.find_map(|root| Some((root, inside(root, location)?))) else {
-        return Err(Error::invalid(format!("the location `{location}` is not in the table's folder, `{own}`")));
+        return Err(Error::invalid(format!(
+            "the location `{location}` is not in the table's folder, `{own}`"
+        )));
     };
     if root != own {
         (deletion.outside)(&canonical(location))?;
@@ -122,7 +131,8 @@ async fn check_unshared(target: &Target) -> Result<()> {
     let (catalog, own) = (&target.catalog, &target.premise.ident);
     let folder = canonical(target.table.metadata().location());
     for namespace in catalog.namespaces().await? {
-        let tables = catalog.list(&namespace).await?.into_iter().filter(|(_, kind)| *kind == RelationKind::Table);
+        let tables =
+            catalog.list(&namespace).await?.into_iter().filter(|(_, kind)| *kind == RelationKind::Table);
         let idents = tables.map(|(name, _)| Ident { namespace: namespace.clone(), name, ..own.clone() });
         let idents: Vec<_> = idents.filter(|ident| ident != own).collect();
         let loads = idents.iter().map(|ident| async {
@@ -131,7 +141,9 @@ async fn check_unshared(target: &Target) -> Result<()> {
             Ok(matches!(entry, Ok(Some(Entry::Table(other))) if canonical(other.metadata.location()) == folder))
         });
         if several(loads.collect()).await?.contains(&true) {
-            return Err(Error::invalid(format!("another table of the catalog has the same folder, `{folder}`")));
+            return Err(Error::invalid(format!(
+                "another table of the catalog has the same folder, `{folder}`"
+            )));
         }
     }
     Ok(())

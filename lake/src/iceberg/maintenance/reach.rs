@@ -30,7 +30,11 @@ impl<'a> Reach<'a> {
     }
 
     /// Adds snapshots of `metadata`, with their statistics.
-    pub async fn add(&mut self, metadata: &TableMetadata, snapshots: Vec<&Snapshot>) -> Result<Vec<FoundFile>> {
+    pub async fn add(
+        &mut self,
+        metadata: &TableMetadata,
+        snapshots: Vec<&Snapshot>,
+    ) -> Result<Vec<FoundFile>> {
         let mut found = Vec::new();
         for some in snapshots.chunks(LISTS_AT_ONCE) {
             let lists = several(some.iter().map(|snapshot| self.listed(snapshot)).collect()).await?;
@@ -55,7 +59,8 @@ impl<'a> Reach<'a> {
             let location = self.table.files.path(location)?;
             // Another engine knows nothing of pins, and may have removed it.
             if !self.files.contains(&canonical(&location)) && storage.stat(&location).await?.is_some() {
-                let list = storage.read("the manifest list", &location, |bytes| ManifestFile::decode_list(&bytes));
+                let list =
+                    storage.read("the manifest list", &location, |bytes| ManifestFile::decode_list(&bytes));
                 for (file, count) in self.with_manifests(&location, 0, &list.await?)? {
                     self.note(file, count, &mut found);
                 }
@@ -72,7 +77,12 @@ impl<'a> Reach<'a> {
     }
 
     /// A manifest list and its manifests, each with the number of its live files.
-    fn with_manifests(&self, location: &str, bytes: i64, list: &[ManifestFile]) -> Result<Vec<(FoundFile, u64)>> {
+    fn with_manifests(
+        &self,
+        location: &str,
+        bytes: i64,
+        list: &[ManifestFile],
+    ) -> Result<Vec<(FoundFile, u64)>> {
         let mut files = vec![(self.file(location, FileKind::ManifestList, bytes)?, 0)];
         for entry in list {
             let count = entry.counts.map_or(0, |counts| counts.live_files());

@@ -165,7 +165,11 @@ impl DataFile {
         (self.metrics.len(), self.bounds.len())
     }
 
-    pub(super) fn decode(cursor: &mut Cursor, shape: &Shape, (metrics, bounds): (usize, usize)) -> Result<(Status, Self)> {
+    pub(super) fn decode(
+        cursor: &mut Cursor,
+        shape: &Shape,
+        (metrics, bounds): (usize, usize),
+    ) -> Result<(Status, Self)> {
         let (metrics, bounds) = (Vec::with_capacity(metrics), Vec::with_capacity(bounds));
         let (mut status, mut file) = (None, Self { metrics, bounds, ..Self::default() });
         cursor.record(shape, |cursor, id, shape| {
@@ -220,7 +224,10 @@ impl DataFile {
                 })?,
                 140 => self.sort_order_id = cursor.integer(shape)?,
                 142 => self.first_row_id = cursor.integer(shape)?,
-                143 => self.referenced_file = Some(cursor.text(shape)?).filter(|path| !path.is_empty()).map(Box::from),
+                143 => {
+                    self.referenced_file =
+                        Some(cursor.text(shape)?).filter(|path| !path.is_empty()).map(Box::from)
+                }
                 144 => offset = amount(cursor, shape)?,
                 145 => length = amount(cursor, shape)?,
                 _ => cursor.skip(shape)?,

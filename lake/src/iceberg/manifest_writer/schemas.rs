@@ -63,16 +63,14 @@ pub(super) fn manifest_schema(partition: &[PartitionColumn], version: FormatVers
         let items = record(&format!("k{key_id}_v{}", key_id + 1), pair);
         optional(name, id, json!({"type": "array", "logicalType": "map", "items": items}))
     };
-    let column = |column: &PartitionColumn| optional(&avro_name(&column.name), column.id, avro_type(&column.stored, column.id));
+    let column = |column: &PartitionColumn| {
+        optional(&avro_name(&column.name), column.id, avro_type(&column.stored, column.id))
+    };
     let mut file = vec![
         required("content", 134, "int"),
         required("file_path", 100, "string"),
         required("file_format", 101, "string"),
-        required(
-            "partition",
-            102,
-            record("r102", partition.iter().map(column).collect()),
-        ),
+        required("partition", 102, record("r102", partition.iter().map(column).collect())),
         required("record_count", 103, "long"),
         required("file_size_in_bytes", 104, "long"),
         map("column_sizes", 108, 117, "long"),

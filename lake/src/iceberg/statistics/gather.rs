@@ -31,7 +31,8 @@ pub(crate) struct TableStatistics {
 impl TableStatistics {
     pub async fn gather(table: &IcebergTable) -> Result<Self> {
         let list = table.manifest_list().await?.iter();
-        let (sample, others) = sample(list.filter(|entry| !entry.holds_deletes && entry.may_have_live_files()).collect());
+        let (sample, others) =
+            sample(list.filter(|entry| !entry.holds_deletes && entry.may_have_live_files()).collect());
         let manifests = table.files.manifests(sample).await?;
         let stored = puffin::read(&table.files, table.metadata()).await;
         let files: Vec<_> = manifests.iter().flat_map(|(_, manifest)| &manifest.files).collect();

@@ -46,7 +46,9 @@ pub(in crate::iceberg) async fn extend(
             is_complete: before.is_complete && !new.removes_others,
             ..before
         });
-        let Some(added) = new.columns.get(position).filter(|_| new.rows > 0) else { return Some((*id, before?)) };
+        let Some(added) = new.columns.get(position).filter(|_| new.rows > 0) else {
+            return Some((*id, before?));
+        };
         let nothing = StoredColumn { is_complete: kept == 0, ..StoredColumn::default() };
         Some((*id, add_rows(before.unwrap_or(nothing), added, new.rows)))
     });

@@ -51,7 +51,12 @@ struct Reader {
 }
 
 impl MovingAggregate {
-    pub fn new(call: &Call, function: &AggregateFunctionExpr, partition: &Partition, task: &Task) -> Result<Self> {
+    pub fn new(
+        call: &Call,
+        function: &AggregateFunctionExpr,
+        partition: &Partition,
+        task: &Task,
+    ) -> Result<Self> {
         let reader = || {
             let expressions = function.expressions().into_iter().chain(call.filter.clone()).collect();
             let cursor = Cursor::new(partition.file.clone().read(), expressions);
@@ -84,7 +89,8 @@ impl MovingAggregate {
             (_, Shape::Sliding(sliding)) => {
                 if sliding.follow(function, lead, &frame).await? {
                     let states = sliding.between.iter().flat_map(|(_, state)| state);
-                    self.memory.try_resize(2 * states.map(|state| state.get_array_memory_size()).sum::<usize>())?;
+                    self.memory
+                        .try_resize(2 * states.map(|state| state.get_array_memory_size()).sum::<usize>())?;
                 }
                 sliding.aggregate(function, lead, &frame)?
             }
@@ -95,7 +101,12 @@ impl MovingAggregate {
 
 impl Sliding {
     /// Moves the readers to the ends of `frame`. True if either moved.
-    async fn follow(&mut self, function: &AggregateFunctionExpr, lead: &mut Reader, frame: &Range<usize>) -> Result<bool> {
+    async fn follow(
+        &mut self,
+        function: &AggregateFunctionExpr,
+        lead: &mut Reader,
+        frame: &Range<usize>,
+    ) -> Result<bool> {
         while self.trail.cursor.rows.end <= frame.start {
             self.trail.step(Some(function)).await?;
             self.merged = None;
@@ -115,7 +126,12 @@ impl Sliding {
         Ok(self.merged.is_none())
     }
 
-    fn aggregate(&mut self, function: &AggregateFunctionExpr, lead: &Reader, frame: &Range<usize>) -> Result<ScalarValue> {
+    fn aggregate(
+        &mut self,
+        function: &AggregateFunctionExpr,
+        lead: &Reader,
+        frame: &Range<usize>,
+    ) -> Result<ScalarValue> {
         let merged = match &mut self.merged {
             Some(merged) => merged,
             stale if self.between.is_empty() => stale.insert(Vec::new()),

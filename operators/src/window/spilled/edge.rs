@@ -65,7 +65,9 @@ impl Edge {
         let rule = match (units, offset, order_by.first()) {
             _ if bound.is_unbounded() => Rule::Fixed(if precedes { 0 } else { partition.rows }),
             (WindowFrameUnits::Rows, ..) => Rule::Rows(i128::from(count()?) * if precedes { -1 } else { 1 }),
-            (WindowFrameUnits::Range, Some(offset), Some(key)) => search(&key.expr, key.options, Some(offset.clone())),
+            (WindowFrameUnits::Range, Some(offset), Some(key)) => {
+                search(&key.expr, key.options, Some(offset.clone()))
+            }
             _ => search(&partition.peer_group, SortOptions::default(), Some(count()?.into())),
         };
         Ok(Self { side, rows: partition.rows, rule })
@@ -97,7 +99,9 @@ impl Search {
     async fn advance(&mut self, keys: &ArrayRef, row: usize, side: Side, rows: usize) -> Result<usize> {
         let key = ScalarValue::try_from_array(keys, row)?;
         let target = match &self.offset {
-            Some(offset) if !key.is_null() && self.precedes == self.order.descending => key.add_checked(offset).ok(),
+            Some(offset) if !key.is_null() && self.precedes == self.order.descending => {
+                key.add_checked(offset).ok()
+            }
             Some(offset) if !key.is_null() => key.sub_checked(offset).ok(),
             _ => Some(key),
         };

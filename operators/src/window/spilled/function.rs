@@ -43,7 +43,8 @@ impl Function {
         let declared = call.compiled.get_window_frame();
         let declared = (declared.units, declared.start_bound.clone(), declared.end_bound.clone());
         let rows = |start: WindowFrameBound, end| (WindowFrameUnits::Rows, start, end);
-        let (own_row, peers) = (rows(CurrentRow, CurrentRow), (WindowFrameUnits::Groups, CurrentRow, CurrentRow));
+        let (own_row, peers) =
+            (rows(CurrentRow, CurrentRow), (WindowFrameUnits::Groups, CurrentRow, CurrentRow));
         let (unbounded, one) = (ScalarValue::UInt64(None), ScalarValue::from(1_u64));
         let pick = |nth| Pick::new(call, nth, partition).map(|pick| Kind::Pick(pick.into()));
         let (kind, (units, start, end)) = match (call.aggregate(), call.name.as_str()) {
@@ -63,15 +64,27 @@ impl Function {
                 Some(0) => (Kind::Pick(Pick::new(&call.respecting_nulls(), 1, partition)?.into()), own_row),
                 Some(shift @ 1..) => (pick(shift)?, rows(Following(one), Following(unbounded))),
                 Some(shift) => (pick(shift)?, rows(Preceding(unbounded), Preceding(one))),
-                None => return Err(Error::resources(format!("the rows of `{}` do not fit in memory", call.name))),
+                None => {
+                    return Err(Error::resources(format!("the rows of `{}` do not fit in memory", call.name)));
+                }
             },
         };
         let edge = |side, bound| Edge::new((side, units, bound), call.compiled.order_by(), partition);
-        Ok(Self { start: edge(Side::Start, &start)?, end: edge(Side::End, &end)?, rows: partition.rows, kind })
+        Ok(Self {
+            start: edge(Side::Start, &start)?,
+            end: edge(Side::End, &end)?,
+            rows: partition.rows,
+            kind,
+        })
     }
 
     /// The values for the next batch, whose first row is at `position`.
-    pub async fn evaluate(&mut self, batch: &RecordBatch, position: usize, slice: &TimeSlice) -> Result<Vec<ScalarValue>> {
+    pub async fn evaluate(
+        &mut self,
+        batch: &RecordBatch,
+        position: usize,
+        slice: &TimeSlice,
+    ) -> Result<Vec<ScalarValue>> {
         let (starts, ends) = (self.start.find(batch, position).await?, self.end.find(batch, position).await?);
         let groups = batch.column(batch.num_columns() - 1).as_primitive::<Int64Type>();
         let mut values = Vec::with_capacity(batch.num_rows());
@@ -130,7 +143,8 @@ impl Pick {
             frame = start.before(frame.start).await?..end.before(frame.end).await?;
         }
         let skipped = (self.nth.unsigned_abs() as usize).checked_sub(1);
-        let position = skipped.and_then(|skipped| if self.nth > 0 { frame.nth(skipped) } else { frame.nth_back(skipped) });
+        let position = skipped
+            .and_then(|skipped| if self.nth > 0 { frame.nth(skipped) } else { frame.nth_back(skipped) });
         let Some(position) = position else { return Ok(self.default.clone()) };
         let at = self.values.seek(position).await?;
         Ok(ScalarValue::try_from_array(&self.values.columns[0], at)?)

@@ -45,7 +45,13 @@ impl PartitionWriter {
         let schema = Arc::new(Schema::new(fields));
         let order = window.calls.iter().take(1).flat_map(|call| call.compiled.order_by());
         let peers = Runs::new(order.map(|key| key.expr.clone()).collect());
-        Self { file: SpillWriter::new(&schema, &scope.task, &window.counters), schema, peers, group: 0, rows: 0 }
+        Self {
+            file: SpillWriter::new(&schema, &scope.task, &window.counters),
+            schema,
+            peers,
+            group: 0,
+            rows: 0,
+        }
     }
 
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {

@@ -64,7 +64,8 @@ impl Binder<'_> {
         for at in 0..clauses.len() {
             let applies = std::mem::take(&mut clauses[at].condition_applies);
             let is_open = choice_among(rows, &clauses[..at])?.is_null();
-            let reaches = if rows.kinds.len() > 1 { rows.is(clauses[at].when)?.and(is_open) } else { is_open };
+            let reaches =
+                if rows.kinds.len() > 1 { rows.is(clauses[at].when)?.and(is_open) } else { is_open };
             self.apply_where(rows, applies, reaches)?;
         }
         let is_total = |when: &When| clauses.iter().any(|it| it.when == *when && it.condition.is_none());
@@ -82,9 +83,13 @@ impl Binder<'_> {
 
     /// Adds a condition that every changed row passes, and that can move on to prune the scans.
     fn narrow(&self, rows: &mut Rows, clauses: &[Clause]) {
-        let conditions = clauses.iter().filter(|clause| !matches!(clause.effect, Effect::Nothing)).map(|clause| {
-            clause.condition.clone().filter(|it| clause.condition_applies.is_empty() && self.is_harmless(it))
-        });
+        let conditions =
+            clauses.iter().filter(|clause| !matches!(clause.effect, Effect::Nothing)).map(|clause| {
+                clause
+                    .condition
+                    .clone()
+                    .filter(|it| clause.condition_applies.is_empty() && self.is_harmless(it))
+            });
         if let ([_], Some(conditions)) = (rows.kinds.as_slice(), conditions.collect::<Option<Vec<_>>>()) {
             let any = itertools::Itertools::tree_reduce(conditions.into_iter(), Expr::or);
             rows.rel = filtered(rows.rel.take(), vec![any.unwrap_or(lit(false))]);
@@ -118,11 +123,15 @@ impl Binder<'_> {
     fn apply_where(&mut self, rows: &mut Rows, applies: Vec<PendingApply>, wanted: Expr) -> Result<()> {
         let mut guard = None;
         for mut apply in applies {
-            let has_one_row = matches!(without_projects(&apply.subquery), Rel::Aggregate { keys, .. } if keys.is_empty());
-            let is_risky = apply.subquery.nodes().flat_map(Rel::expressions).any(|expr| can_fail(expr, &self.columns))
-                || (matches!(apply.kind, ApplyKind::Scalar { .. }) && !has_one_row);
+            let has_one_row =
+                matches!(without_projects(&apply.subquery), Rel::Aggregate { keys, .. } if keys.is_empty());
+            let is_risky =
+                apply.subquery.nodes().flat_map(Rel::expressions).any(|expr| can_fail(expr, &self.columns))
+                    || (matches!(apply.kind, ApplyKind::Scalar { .. }) && !has_one_row);
             let operands = match &mut apply.kind {
-                ApplyKind::Any { operands, .. } => operands.iter_mut().filter(|it| !self.is_harmless(it)).collect(),
+                ApplyKind::Any { operands, .. } => {
+                    operands.iter_mut().filter(|it| !self.is_harmless(it)).collect()
+                }
                 _ => Vec::new(),
             };
             if is_risky || !operands.is_empty() {

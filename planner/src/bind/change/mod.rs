@@ -75,7 +75,9 @@ impl Binder<'_> {
             let deleting = clauses.iter().positions(|clause| matches!(clause.effect, Effect::Delete));
             writes = written(&clauses).next().is_some();
             adds = Some(match (chosen, deleting.map(number).collect_vec()) {
-                (Some(chosen), deleting) if writes && !deleting.is_empty() => chosen.expr().in_list(deleting, true),
+                (Some(chosen), deleting) if writes && !deleting.is_empty() => {
+                    chosen.expr().in_list(deleting, true)
+                }
                 _ => lit(writes),
             });
         }
@@ -91,7 +93,8 @@ impl Binder<'_> {
         let rel = Rel::Project { input: Box::new(rows.rel), items: outputs };
         let (partitioning, order) =
             if writes { (table.partitioning.clone(), table.order.clone()) } else { Default::default() };
-        let target = Target::Change { kind: change.kind, name: table.name.clone(), partitioning, order, matched_by };
+        let target =
+            Target::Change { kind: change.kind, name: table.name.clone(), partitioning, order, matched_by };
         Ok((Bound { rel, columns, order: Vec::new() }, target))
     }
 
@@ -104,7 +107,9 @@ impl Binder<'_> {
                 Action::Nothing => Effect::Nothing,
                 Action::Delete => Effect::Delete,
                 Action::Update(assignments) => Effect::Write(binder.updated(assignments, rows, table)?),
-                Action::Insert { columns, values } => Effect::Write(binder.inserted(columns, values, rows, table)?),
+                Action::Insert { columns, values } => {
+                    Effect::Write(binder.inserted(columns, values, rows, table)?)
+                }
                 Action::UpdateAll => Effect::Write(binder.copied("SET *", rows, table)?),
                 Action::InsertAll => Effect::Write(binder.copied("INSERT *", rows, table)?),
             };
@@ -135,7 +140,8 @@ fn by_clause(
         || !clauses.iter().any(|clause| matches!(clause.effect, Effect::Delete));
     Ok(match chosen {
         Some(chosen) if !(suits_any_row && values.iter().all(|(_, value)| value == first)) => {
-            let branches = values.iter().map(|(at, value)| (Box::new(number(*at)), Box::new((*value).clone())));
+            let branches =
+                values.iter().map(|(at, value)| (Box::new(number(*at)), Box::new((*value).clone())));
             Expr::Case(Case::new(Some(Box::new(chosen.expr())), branches.collect(), None))
         }
         _ => (*first).clone(),

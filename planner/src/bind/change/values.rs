@@ -28,18 +28,27 @@ fn unqualified<'n>(name: &'n Name, rows: &Rows) -> &'n [Identifier] {
     let belongs = |length: &usize| rows.target.0.iter().any(|ours| ours.belongs_to(&parts[..*length]));
     let is_column = rows.target.0.iter().any(|ours| parts[0].matches(&ours.name));
     let lengths = || (1..parts.len()).rev();
-    &parts[lengths().find(qualifies).or_else(|| lengths().find(belongs).filter(|_| !is_column)).unwrap_or(0)..]
+    &parts
+        [lengths().find(qualifies).or_else(|| lengths().find(belongs).filter(|_| !is_column)).unwrap_or(0)..]
 }
 
 impl Binder<'_> {
-    pub(super) fn updated(&mut self, assignments: &[Assignment], rows: &Rows, table: &InsertTarget) -> Result<Vec<Expr>> {
+    pub(super) fn updated(
+        &mut self,
+        assignments: &[Assignment],
+        rows: &Rows,
+        table: &InsertTarget,
+    ) -> Result<Vec<Expr>> {
         let fields = table.schema.fields();
         let mut parts: Vec<Vec<Part>> = fields.iter().map(|_| Vec::new()).collect();
         for Assignment { column, value: node } in assignments {
             let path = unqualified(column, rows);
             let position = table.position_of(&path[0])?;
             let value = match &path[1..] {
-                [] => Typed::new(self.column_value(node, table, position)?, fields[position].data_type().clone()),
+                [] => Typed::new(
+                    self.column_value(node, table, position)?,
+                    fields[position].data_type().clone(),
+                ),
                 _ if is_default(node) => Typed::bare(ScalarValue::Null),
                 _ => self.scalar(node)?,
             };
@@ -48,12 +57,16 @@ impl Binder<'_> {
             // Trying each in turn gives a mistake its place in the text.
             if path.len() > 1 || parts[position].len() > 1 {
                 let tried = self.replaced(old, fields[position].data_type(), parts[position].clone());
-                tried.map_err(|error| self.locate(error.context(format_args!("cannot set `{column}`")), || node.span()))?;
+                tried.map_err(|error| {
+                    self.locate(error.context(format_args!("cannot set `{column}`")), || node.span())
+                })?;
             }
         }
         let columns = fields.iter().zip(&rows.target.0).zip(parts);
         columns
-            .map(|((field, old), parts)| Ok(self.replaced(self.column(old.id), field.data_type(), parts)?.expr))
+            .map(|((field, old), parts)| {
+                Ok(self.replaced(self.column(old.id), field.data_type(), parts)?.expr)
+            })
             .collect()
     }
 
@@ -66,7 +79,9 @@ impl Binder<'_> {
                 return self.stored_as(parts.pop().map_or(old, |(_, value)| value), data_type);
             }
             DataType::Struct(fields) => fields,
-            other => return Err(Error::invalid(format!("a value of type {} has no fields", type_name(other)))),
+            other => {
+                return Err(Error::invalid(format!("a value of type {} has no fields", type_name(other))));
+            }
         };
         let names = fields.iter().map(|field| field.name());
         let mut inner: Vec<Vec<Part>> = fields.iter().map(|_| Vec::new()).collect();
@@ -93,15 +108,18 @@ impl Binder<'_> {
     ) -> Result<Vec<Expr>> {
         let column = |name| match unqualified(name, rows) {
             [column] => Ok(column.clone()),
-            _ => Err(Error::invalid(format!("INSERT lists whole columns of the target, which `{name}` is not"))),
+            _ => Err(Error::invalid(format!(
+                "INSERT lists whole columns of the target, which `{name}` is not"
+            ))),
         };
         let filled = filled_columns(table, &listed.iter().map(column).collect::<Result<Vec<_>>>()?)?;
         check_count(table, filled.len(), nodes.len())?;
-        let value = |(position, field): (usize, &arrow::datatypes::FieldRef)| {
-            match filled.iter().position(|filled| *filled == position) {
-                Some(at) => self.column_value(&nodes[at], table, position),
-                None => self.assign(table.default_of(position), field),
-            }
+        let value = |(position, field): (usize, &arrow::datatypes::FieldRef)| match filled
+            .iter()
+            .position(|filled| *filled == position)
+        {
+            Some(at) => self.column_value(&nodes[at], table, position),
+            None => self.assign(table.default_of(position), field),
         };
         table.schema.fields().iter().enumerate().map(value).collect()
     }

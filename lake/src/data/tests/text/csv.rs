@@ -26,7 +26,9 @@ async fn one_table_in_many_spellings() {
         "Sales report,\n,\nid,name\n1,\"é, \"\"b\"\"\"\n2,\n,\n",
         "id,name,,\n1,\"é, \"\"b\"\"\",,\n2,,,\n",
     ];
-    let utf16 = |bytes: fn(u16) -> [u8; 2], mark: &str| format!("{mark}{clean}").encode_utf16().flat_map(bytes).collect_vec();
+    let utf16 = |bytes: fn(u16) -> [u8; 2], mark: &str| {
+        format!("{mark}{clean}").encode_utf16().flat_map(bytes).collect_vec()
+    };
     let encoded = [
         utf16(u16::to_le_bytes, "\u{feff}"),
         utf16(u16::to_be_bytes, "\u{feff}"),
@@ -59,7 +61,11 @@ async fn only_spellings_with_one_meaning_get_a_type() {
         (["29-Feb-24", "March 1, 2024"], "Date32", dates),
         (["2024/02/29", "1 Mar 2024"], "Date32", dates),
         (["2024-02-29", "2024-03-01 10:30"], "Timestamp(µs)", ["2024-02-29T00:00:00", "2024-03-01T10:30:00"]),
-        (["2/29/2024 12:05 AM", "3/1/2024 1:00:01.5 PM"], "Timestamp(µs)", ["2024-02-29T00:05:00", "2024-03-01T13:00:01.500"]),
+        (
+            ["2/29/2024 12:05 AM", "3/1/2024 1:00:01.5 PM"],
+            "Timestamp(µs)",
+            ["2024-02-29T00:05:00", "2024-03-01T13:00:01.500"],
+        ),
         (["2024-03-01T10:30:00+02:00", ""], "Timestamp(µs, \"UTC\")", ["2024-03-01T08:30:00Z", "NULL"]),
         (["007", "12"], "Utf8View", ["007", "12"]),
         (["1.2.10", "1.3.11"], "Utf8View", ["1.2.10", "1.3.11"]),
@@ -69,7 +75,8 @@ async fn only_spellings_with_one_meaning_get_a_type() {
         (["9007199254740993", "0.5"], "Utf8View", ["9007199254740993", "0.5"]),
         (["\"\"", "\"two\nlines\""], "Utf8View", ["", "two\nlines"]),
     ] {
-        let rows = read(format!("v;n\n{};1\n{};2\n", values[0], values[1])).await.unwrap().project(&[0]).unwrap();
+        let rows =
+            read(format!("v;n\n{};1\n{};2\n", values[0], values[1])).await.unwrap().project(&[0]).unwrap();
         assert_eq!((header(&rows), lines(&rows)), (format!("v {data_type}"), shown.map(String::from).into()));
     }
 }
@@ -77,7 +84,10 @@ async fn only_spellings_with_one_meaning_get_a_type() {
 #[tokio::test]
 async fn an_ambiguous_value_is_settled_by_an_option_or_another_column() {
     let dates = "n,day\n1,01/02/03\n";
-    assert_refused(read(dates).await, "line 2: column 2 (`day`): \"01/02/03\" could be more than one date; say which with date_order");
+    assert_refused(
+        read(dates).await,
+        "line 2: column 2 (`day`): \"01/02/03\" could be more than one date; say which with date_order",
+    );
     for (order, expected) in [("dmy", "1|2003-02-01"), ("mdy", "1|2003-01-02"), ("ymd", "1|2001-02-03")] {
         assert_eq!(lines(&read_file("in.csv", dates, &[("date_order", order)]).await.unwrap()), [expected]);
     }
@@ -91,9 +101,18 @@ async fn an_ambiguous_value_is_settled_by_an_option_or_another_column() {
 
 #[tokio::test]
 async fn options_override_what_would_be_found() {
-    let options = [("skip", "1"), ("header", "false"), ("escape", "\\"), ("null", "NA"), ("types", "column0 decimal(20, 2), column2 string")];
+    let options = [
+        ("skip", "1"),
+        ("header", "false"),
+        ("escape", "\\"),
+        ("null", "NA"),
+        ("types", "column0 decimal(20, 2), column2 string"),
+    ];
     let text = "a,b,c\n123456789012345678.25,\"say \\\"x\\\"\",1.50\nNA,\"NA\",NA\n";
-    assert_eq!(lines(&read_file("in.csv", text, &options).await.unwrap()), ["123456789012345678.25|say \"x\"|1.50", "NULL|NA|NULL"]);
+    assert_eq!(
+        lines(&read_file("in.csv", text, &options).await.unwrap()),
+        ["123456789012345678.25|say \"x\"|1.50", "NULL|NA|NULL"]
+    );
     assert_eq!(read_file("in.csv", "a,b\n,\n1,2\n", &[("empty_rows", "true")]).await.unwrap().num_rows(), 2);
     assert_refused(read_file("in.csv", text, &[("delimeter", ";")]).await, "`delimiter`");
     assert_refused(read_file("in.csv", "price\n1\n", &[("types", "prise int")]).await, "`price`");
@@ -114,7 +133,10 @@ async fn what_cannot_be_read_is_named() {
     let long = (0..2000).map(|n| format!("{n},x\n")).join("");
     let cut = |bytes: Vec<u8>| bytes[..bytes.len() - 20].to_vec();
     let cases: [(&[u8], &str); 8] = [
-        (b"a,b\r\n\"1\r\n\",2\r\n3\r\n", "in.csv: line 4: column 2: expected 2 fields separated by ',', but found 1"),
+        (
+            b"a,b\r\n\"1\r\n\",2\r\n3\r\n",
+            "in.csv: line 4: column 2: expected 2 fields separated by ',', but found 1",
+        ),
         (b"a,b\n1,2\n3,\"open\n4,5\n", "in.csv: line 3: column 2: a quote is never closed"),
         (b"a,b\n1,\"x\"y\n", "in.csv: line 2: column 2: text follows a closing quote"),
         (b"a,b\n1,caf\xc3\xa9\n2,caf\xe9\n", "in.csv: line 3: column 2 (`b`): it is not in the encoding"),
@@ -135,7 +157,10 @@ async fn a_value_that_the_sampled_type_would_change_gives_line_and_column() {
     std::fs::write(&path, "a,b\n1,2\n3,400\n").unwrap();
     let files = open_path(&path).await.unwrap();
     std::fs::write(&path, "a,b\n1,2\n3,007\n").unwrap();
-    assert_refused(scan_all(&files.spec, &files.splits).await, "in.csv: line 3: column 2 (`b`): \"007\" is not an integer");
+    assert_refused(
+        scan_all(&files.spec, &files.splits).await,
+        "in.csv: line 3: column 2 (`b`): \"007\" is not an integer",
+    );
 }
 
 #[tokio::test]
@@ -153,12 +178,33 @@ async fn a_long_file_is_split_between_rows_and_never_inside_quotes() {
 
 #[tokio::test]
 async fn random_bytes_give_rows_or_an_error_and_never_a_panic() {
-    let pieces: [&[u8]; 18] = [b",", b";", b"\"", b"\n", b"\r", b" ", b"1", b"02", b"2024", b"/", b".", b":", b"-", b"a", b"pm", b"\xc3\xa9", b"\xff", b"\\"];
+    let pieces: [&[u8]; 18] = [
+        b",",
+        b";",
+        b"\"",
+        b"\n",
+        b"\r",
+        b" ",
+        b"1",
+        b"02",
+        b"2024",
+        b"/",
+        b".",
+        b":",
+        b"-",
+        b"a",
+        b"pm",
+        b"\xc3\xa9",
+        b"\xff",
+        b"\\",
+    ];
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..400 {
-        let text = (0..random.usize(..30)).flat_map(|_| pieces[random.usize(..pieces.len())]).copied().collect_vec();
+        let text =
+            (0..random.usize(..30)).flat_map(|_| pieces[random.usize(..pieces.len())]).copied().collect_vec();
         if let Err(error) = read(&text).await {
-            let is_ours = ["line ", "it is empty", "it is not all"].iter().any(|words| error.message.contains(words));
+            let is_ours =
+                ["line ", "it is empty", "it is not all"].iter().any(|words| error.message.contains(words));
             assert!(is_ours, "{:?}: {error}", String::from_utf8_lossy(&text));
         }
     }

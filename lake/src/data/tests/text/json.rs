@@ -12,13 +12,20 @@ async fn lines_an_array_and_indented_objects_are_the_same_table() {
         "{\n \"id\": 1,\n \"tags\": [ \"a\", null ],\n \"at\": {\"x\": 1}\n}\n\n{\"id\":2,\"tags\":null,\"at\":{\"x\":1.5,\"day\":\"2024-02-29\"}}\n",
     ] {
         let rows = read(text).await.unwrap();
-        assert_eq!(lines(&rows), ["1|[a, NULL]|{x: 1.0, day: NULL}", "2|NULL|{x: 1.5, day: 2024-02-29}"], "{text}");
+        assert_eq!(
+            lines(&rows),
+            ["1|[a, NULL]|{x: 1.0, day: NULL}", "2|NULL|{x: 1.5, day: 2024-02-29}"],
+            "{text}"
+        );
     }
 }
 
 #[tokio::test]
 async fn values_that_share_no_type_stay_text() {
-    let rows = read("{\"a\":1,\"b\":\"007\",\"c\":123456789012345678901234}\n{\"a\":[1, 2],\"b\":\"8\",\"c\":1}").await.unwrap();
+    let rows =
+        read("{\"a\":1,\"b\":\"007\",\"c\":123456789012345678901234}\n{\"a\":[1, 2],\"b\":\"8\",\"c\":1}")
+            .await
+            .unwrap();
     assert_eq!(header(&rows), "a Utf8View, b Utf8View, c Utf8View");
     assert_eq!(lines(&rows), ["1|007|123456789012345678901234", "[1, 2]|8|1"]);
 }

@@ -24,7 +24,13 @@ impl<'a> Parser<'a> {
 
     /// Adds the row that `bytes` start with to `columns`, and counts it, unless it is blank.
     #[inline]
-    pub fn take(&mut self, bytes: &[u8], is_last: bool, columns: &mut [Option<Column>], rows: &mut usize) -> Step {
+    pub fn take(
+        &mut self,
+        bytes: &[u8],
+        is_last: bool,
+        columns: &mut [Option<Column>],
+        rows: &mut usize,
+    ) -> Step {
         let length = match self.record.cut_row(bytes, is_last, self.dialect, columns.len()) {
             Cut::Row(length) => length,
             other => return other.into(),

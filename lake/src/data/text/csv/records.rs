@@ -81,7 +81,8 @@ impl Record {
     pub fn cut_row(&mut self, bytes: &[u8], is_last: bool, dialect: &Dialect, width: usize) -> Cut {
         let cut = self.cut(bytes, is_last, dialect);
         let Cut::Row(length) = cut else { return cut };
-        let is_empty = self.0.iter().all(|span| !span.is_quoted && bytes[span.bytes.clone()].trim_ascii().is_empty());
+        let is_empty =
+            self.0.iter().all(|span| !span.is_quoted && bytes[span.bytes.clone()].trim_ascii().is_empty());
         // With one column, a blank line is how NULL is written.
         match self.width() {
             found if found == width && (!is_empty || width == 1 || dialect.keeps_empty_rows) => cut,
@@ -89,7 +90,9 @@ impl Record {
             found => {
                 let delimiter = char::from(dialect.delimiter);
                 let column = found.min(width) + 1;
-                Cut::Malformed(format!("column {column}: expected {width} fields separated by {delimiter:?}, but found {found}"))
+                Cut::Malformed(format!(
+                    "column {column}: expected {width} fields separated by {delimiter:?}, but found {found}"
+                ))
             }
         }
     }
@@ -97,13 +100,19 @@ impl Record {
     /// Cuts the first row off `bytes`, after which the file ends if `is_last`.
     pub fn cut(&mut self, bytes: &[u8], is_last: bool, dialect: &Dialect) -> Cut {
         self.0.clear();
-        let spaces = |at: usize| bytes[at..].iter().take_while(|byte| **byte == b' ' && dialect.delimiter != b' ').count();
+        let spaces = |at: usize| {
+            bytes[at..].iter().take_while(|byte| **byte == b' ' && dialect.delimiter != b' ').count()
+        };
         let mut at = 0;
         loop {
             let first = at + spaces(at);
             if let Some(quote) = dialect.quote.filter(|quote| bytes.get(first) == Some(quote)) {
                 let Some((end, has_escapes)) = closing_quote(bytes, first + 1, quote, dialect.escape) else {
-                    return if is_last { self.malformed(1, "a quote is never closed") } else { Cut::NeedsMore };
+                    return if is_last {
+                        self.malformed(1, "a quote is never closed")
+                    } else {
+                        Cut::NeedsMore
+                    };
                 };
                 self.0.push(Span { bytes: first + 1..end, is_quoted: true, has_escapes });
                 at = end + 1 + spaces(end + 1);
@@ -166,5 +175,8 @@ pub fn closing_quote(bytes: &[u8], mut at: usize, quote: u8, escape: Option<u8>)
 fn unescape(value: &[u8], dialect: &Dialect) -> Vec<u8> {
     let is_special = |byte: &u8| [dialect.quote, dialect.escape].contains(&Some(*byte));
     let mut bytes = value.iter().copied().peekable();
-    std::iter::from_fn(|| bytes.next().map(|byte| bytes.next_if(|next| is_special(&byte) && is_special(next)).unwrap_or(byte))).collect()
+    std::iter::from_fn(|| {
+        bytes.next().map(|byte| bytes.next_if(|next| is_special(&byte) && is_special(next)).unwrap_or(byte))
+    })
+    .collect()
 }

@@ -24,7 +24,12 @@ struct Sampler<'a> {
     is_thorough: bool,
 }
 
-pub async fn survey(file: &TextFile, head: &Head, options: &FileOptions, mut sampling: Sampling) -> Result<Survey> {
+pub async fn survey(
+    file: &TextFile,
+    head: &Head,
+    options: &FileOptions,
+    mut sampling: Sampling,
+) -> Result<Survey> {
     let Shape { mut dialect, start, .. } = shape::find(head, options);
     let (charset, start) = (file.form.charset()?, head.start + start as u64);
     let (mut text, mut record, mut first) = (file.read(start, None)?, Record::default(), Vec::new());
@@ -62,7 +67,9 @@ pub async fn survey(file: &TextFile, head: &Head, options: &FileOptions, mut sam
     for (offset, window) in sampling.windows(file, text.offset(), is_whole).await? {
         if let Some(mut at) = sampler.row_start(&window) {
             sampling.cuts.push(offset + at as u64);
-            while let Cut::Row(length) | Cut::Blank(length) = sampler.add(&window[at..], false, offset + at as u64) {
+            while let Cut::Row(length) | Cut::Blank(length) =
+                sampler.add(&window[at..], false, offset + at as u64)
+            {
                 at += length;
             }
         }
@@ -72,12 +79,21 @@ pub async fn survey(file: &TextFile, head: &Head, options: &FileOptions, mut sam
     let has_header = options.header.unwrap_or_else(|| is_header(&first, &profiles, options));
     if !has_header {
         (first_row, sampling.rows) = (start, sampling.rows + 1);
-        profiles.iter_mut().zip(&mut first).for_each(|(profile, cell)| profile.add(&cell.take().unwrap_or_default(), start));
+        profiles
+            .iter_mut()
+            .zip(&mut first)
+            .for_each(|(profile, cell)| profile.add(&cell.take().unwrap_or_default(), start));
     }
     // Spreadsheets pad every row to the widest that the sheet ever had.
-    let is_padding = |(cell, profile): &(&Option<String>, &Profile)| has_header && cell.is_none() && !profile.has_values && sampling.rows > 0;
+    let is_padding = |(cell, profile): &(&Option<String>, &Profile)| {
+        has_header && cell.is_none() && !profile.has_values && sampling.rows > 0
+    };
     let padding = first.iter().zip(&profiles).rev().take_while(is_padding).count();
-    let mut fields: Vec<_> = names(&first).into_iter().zip(profiles).map(|(name, profile)| Some((name, Evidence::Csv(profile.into())))).collect();
+    let mut fields: Vec<_> = names(&first)
+        .into_iter()
+        .zip(profiles)
+        .map(|(name, profile)| Some((name, Evidence::Csv(profile.into()))))
+        .collect();
     fields.iter_mut().rev().take(padding).for_each(|field| *field = None);
     Ok(Survey { syntax: Syntax::Csv(dialect), first_row, fields, has_names: has_header, sampling })
 }
@@ -100,17 +116,23 @@ impl Sampler<'_> {
     /// Where a row starts in a window that may begin anywhere, if that is beyond doubt.
     fn row_start(&mut self, window: &[u8]) -> Option<usize> {
         let outside = next_line(window, 0);
-        let closed = self.dialect.quote.and_then(|quote| closing_quote(window, outside, quote, self.dialect.escape));
+        let closed =
+            self.dialect.quote.and_then(|quote| closing_quote(window, outside, quote, self.dialect.escape));
         // The rest of the row whose quoted field the line break was in.
         let inside = closed.and_then(|(end, _)| match window.get(end + 1)? {
             b'\r' | b'\n' => Some(next_line(window, end)),
-            next if *next == self.dialect.delimiter || *next == b' ' => match self.record.cut(&window[end + 1..], false, self.dialect) {
-                Cut::Row(length) => Some(end + 1 + length),
-                _ => Some(window.len()),
-            },
+            next if *next == self.dialect.delimiter || *next == b' ' => {
+                match self.record.cut(&window[end + 1..], false, self.dialect) {
+                    Cut::Row(length) => Some(end + 1 + length),
+                    _ => Some(window.len()),
+                }
+            }
             _ => None,
         });
-        match (self.count_rows(&window[outside..]), inside.and_then(|inside| self.count_rows(&window[inside..]))) {
+        match (
+            self.count_rows(&window[outside..]),
+            inside.and_then(|inside| self.count_rows(&window[inside..])),
+        ) {
             (Some(2..), None) => Some(outside),
             (None, Some(2..)) => inside,
             _ => None,
@@ -133,9 +155,12 @@ impl Sampler<'_> {
 /// The first row is a header unless it has numbers or dates wherever the rows below it do. Where all is text and
 /// the rows are for a table, it is one only if it names one of that table's columns.
 fn is_header(first: &[Option<String>], below: &[Profile], options: &FileOptions) -> bool {
-    let cells = || first.iter().zip(below).filter_map(|(cell, profile)| Some((cell.as_deref()?.trim(), profile)));
+    let cells =
+        || first.iter().zip(below).filter_map(|(cell, profile)| Some((cell.as_deref()?.trim(), profile)));
     if let Some(table) = &options.target {
-        let is_column = |name: &str| table.fields().iter().any(|field| field.name().to_lowercase() == name.to_lowercase());
+        let is_column = |name: &str| {
+            table.fields().iter().any(|field| field.name().to_lowercase() == name.to_lowercase())
+        };
         if cells().any(|(cell, _)| is_column(cell)) {
             return true;
         }
@@ -144,7 +169,9 @@ fn is_header(first: &[Option<String>], below: &[Profile], options: &FileOptions)
     match typed.peek() {
         Some(_) => typed.any(|(cell, _)| Profile::is_word(cell)),
         None if options.target.is_some() => false,
-        None => below.iter().any(|profile| profile.has_values) || cells().all(|(cell, _)| Profile::is_word(cell)),
+        None => {
+            below.iter().any(|profile| profile.has_values) || cells().all(|(cell, _)| Profile::is_word(cell))
+        }
     }
 }
 

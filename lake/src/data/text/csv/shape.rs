@@ -75,14 +75,24 @@ impl Shape {
             let cells = (0..record.width()).filter_map(|index| record.value(bytes, index, &dialect));
             let cells = cells.filter(|cell| !cell.trim_ascii().is_empty()).collect_vec();
             let typed = cells.iter().filter(|cell| !Profile::is_word(&String::from_utf8_lossy(cell))).count();
-            rows.extend((!cells.is_empty()).then(|| Row { start: at, width: record.width(), filled: cells.len(), typed }));
+            rows.extend((!cells.is_empty()).then(|| Row {
+                start: at,
+                width: record.width(),
+                filled: cells.len(),
+                typed,
+            }));
             at += length;
         }
         let titles = (1..=MOST_TITLE_ROWS).find(|titles| may_have_titles && is_below_titles(&rows, *titles));
         let rows = &rows[titles.unwrap_or(0)..];
         let (start, width) = rows.first().map_or((first, 1), |row| (row.start, row.width));
         let fitting = rows.iter().filter(|row| row.width == width).count();
-        Self { dialect, start, width, fit: fitting as f64 / (rows.len() + usize::from(is_malformed)).max(1) as f64 }
+        Self {
+            dialect,
+            start,
+            width,
+            fit: fitting as f64 / (rows.len() + usize::from(is_malformed)).max(1) as f64,
+        }
     }
 }
 
@@ -93,7 +103,9 @@ fn is_below_titles(rows: &[Row], count: usize) -> bool {
     let Some((titles, [header, next, ..])) = rows.split_at_checked(count) else { return false };
     // In two columns, `,name` above `one,two` is a header already.
     let is_one_cell = |title: &Row| title.filled == 1 && title.width != 2;
-    let is_smaller = |title: &Row| title.filled < header.filled && (title.width < header.width || 2 * title.filled <= header.filled);
+    let is_smaller = |title: &Row| {
+        title.filled < header.filled && (title.width < header.width || 2 * title.filled <= header.filled)
+    };
     header.filled > 1
         && header.typed == 0
         && header.width == next.width

@@ -87,7 +87,11 @@ impl Keys {
             match position.or_else(|| self.positions.get(key.as_ref()).copied()).or_else(any_case) {
                 Some(position) => values[position] = value,
                 None if *value == "null" => {}
-                None => return Err(format!("`{key}` is not among the columns; if the sample missed it, use sample => false")),
+                None => {
+                    return Err(format!(
+                        "`{key}` is not among the columns; if the sample missed it, use sample => false"
+                    ));
+                }
             }
         }
         for ((column, value), name) in columns.iter_mut().zip(values).zip(&self.names) {
@@ -110,9 +114,16 @@ impl Array {
         Self { is_open }
     }
 
-    pub fn take(&mut self, bytes: &[u8], is_last: bool, row: impl FnOnce(&Members) -> Result<(), String>) -> Step {
+    pub fn take(
+        &mut self,
+        bytes: &[u8],
+        is_last: bool,
+        row: impl FnOnce(&Members) -> Result<(), String>,
+    ) -> Step {
         match bytes.first() {
-            Some(byte) if byte.is_ascii_whitespace() || *byte == b',' && self.is_open => return Step::Took(1),
+            Some(byte) if byte.is_ascii_whitespace() || *byte == b',' && self.is_open => {
+                return Step::Took(1);
+            }
             Some(b']') if self.is_open => {
                 self.is_open = false;
                 return Step::Took(1);

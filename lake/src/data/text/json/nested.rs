@@ -32,7 +32,8 @@ impl Nested {
             other => return Err(Error::internal(format!("{other} is not nested"))),
         };
         let spelling = Spelling { decimal_comma: false, is_required: false, ..spelling };
-        let children = fields.iter().map(|field| Column::new(field.data_type(), spelling, Charset::UTF_8).map(Some));
+        let children =
+            fields.iter().map(|field| Column::new(field.data_type(), spelling, Charset::UTF_8).map(Some));
         Ok(Self {
             data_type: data_type.clone(),
             keys: Keys::of(fields.iter().map(|field| field.name())),
@@ -73,11 +74,14 @@ impl Nested {
     }
 
     pub fn finish(mut self) -> Result<ArrayRef> {
-        let mut children = self.children.into_iter().flatten().map(Column::finish).collect::<Result<Vec<_>>>()?;
+        let mut children =
+            self.children.into_iter().flatten().map(Column::finish).collect::<Result<Vec<_>>>()?;
         let (rows, nulls) = (self.lengths.len(), self.nulls.finish());
         let offsets = OffsetBuffer::from_lengths(self.lengths);
         Ok(match self.data_type {
-            DataType::List(element) => Arc::new(ListArray::try_new(element, offsets, children.remove(0), nulls)?),
+            DataType::List(element) => {
+                Arc::new(ListArray::try_new(element, offsets, children.remove(0), nulls)?)
+            }
             DataType::Map(entries, is_sorted) => {
                 let pairs = StructArray::try_new(self.fields, children, None)?;
                 Arc::new(MapArray::try_new(entries, offsets, pairs, nulls, is_sorted)?)

@@ -32,7 +32,9 @@ impl Shape {
             Some(b't' | b'f') => Some(Self::Scalar(Kind::Boolean)),
             Some(b'"') => parse(value).ok().and_then(|Unquoted(text)| {
                 // Programs write dates in one way, so any other spelling is text.
-                Kind::of_date(&text, None).filter(|_| matches!(text.as_bytes(), [_, _, _, _, b'-', _, _, b'-', _, _, ..])).map(Self::Scalar)
+                Kind::of_date(&text, None)
+                    .filter(|_| matches!(text.as_bytes(), [_, _, _, _, b'-', _, _, b'-', _, _, ..]))
+                    .map(Self::Scalar)
             }),
             Some(b'[' | b'{') if depth == DEEPEST => None,
             Some(b'[') => parse::<Vec<&RawValue>>(value).ok().map(|values| {
@@ -62,7 +64,9 @@ impl Shape {
             (Self::Object(fields), Self::Object(others)) if fields.len() <= MOST_KEYS => {
                 for (usual, (key, shape)) in others.into_iter().enumerate() {
                     let position = fields.get(usual).filter(|field| field.0 == key).map(|_| usual);
-                    match position.or_else(|| fields.iter().position(|field| field.0.eq_ignore_ascii_case(&key))) {
+                    match position
+                        .or_else(|| fields.iter().position(|field| field.0.eq_ignore_ascii_case(&key)))
+                    {
                         Some(position) => fields[position].1.merge(shape),
                         None => fields.push((key, shape)),
                     }
@@ -78,9 +82,9 @@ impl Shape {
             Self::List(element) => DataType::new_list(element.data_type(), true),
             // Neither Parquet nor Iceberg has a struct without fields.
             Self::Object(fields) if fields.is_empty() => Kind::Text.data_type(),
-            Self::Object(fields) => {
-                DataType::Struct(fields.iter().map(|(name, shape)| Field::new(name, shape.data_type(), true)).collect())
-            }
+            Self::Object(fields) => DataType::Struct(
+                fields.iter().map(|(name, shape)| Field::new(name, shape.data_type(), true)).collect(),
+            ),
         }
     }
 }
@@ -89,7 +93,8 @@ pub async fn survey(file: &TextFile, head: &Head, mut sampling: Sampling) -> Res
     let blank = head.bytes.len() - head.bytes.trim_ascii_start().len();
     let is_array = head.bytes[blank..].starts_with(b"[");
     let first_row = head.start + (blank + usize::from(is_array)) as u64;
-    let (mut text, mut array, mut shape) = (file.read(first_row, None)?, Array::new(is_array), Shape::Object(Vec::new()));
+    let (mut text, mut array, mut shape) =
+        (file.read(first_row, None)?, Array::new(is_array), Shape::Object(Vec::new()));
     let mut is_lines = !is_array;
     let take = |bytes: &[u8], is_last, offset| {
         if !sampling.wants(offset) {
@@ -107,7 +112,10 @@ pub async fn survey(file: &TextFile, head: &Head, mut sampling: Sampling) -> Res
     for (offset, window) in sampling.windows(file, text.offset(), is_whole).await? {
         let mut lines = window.split_inclusive(|byte| *byte == b'\n');
         let start = offset + lines.next().unwrap_or_default().len() as u64;
-        let objects: Vec<_> = lines.filter(|line| line.ends_with(b"\n") && !line.trim_ascii().is_empty()).map(serde_json::from_slice::<Members>).collect();
+        let objects: Vec<_> = lines
+            .filter(|line| line.ends_with(b"\n") && !line.trim_ascii().is_empty())
+            .map(serde_json::from_slice::<Members>)
+            .collect();
         if !objects.is_empty() && objects.iter().all(Result::is_ok) {
             objects.iter().flatten().for_each(|members| shape.merge(Shape::of_object(members, 0)));
             sampling.cuts.push(start);

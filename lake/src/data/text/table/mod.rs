@@ -85,21 +85,32 @@ pub async fn open(
         };
         let fields = surveyed.columns.iter().map(|column| column.as_ref().map(&mut place)).collect();
         let Surveyed { form, syntax, first_row, .. } = surveyed.as_ref();
-        layouts.insert(path, Layout { form: form.clone(), first_row: *first_row, syntax: syntax.clone(), fields });
+        layouts.insert(
+            path,
+            Layout { form: form.clone(), first_row: *first_row, syntax: syntax.clone(), fields },
+        );
         splits.extend(surveyed.splits.iter().cloned());
     }
     let names = || united.iter().map(|found| found.in_table.as_str());
-    if let Some((name, _)) = options.types.iter().find(|(name, _)| !names().any(|known| same_name(known, name))) {
+    if let Some((name, _)) =
+        options.types.iter().find(|(name, _)| !names().any(|known| same_name(known, name)))
+    {
         let near = did_you_mean(name, names());
-        return Err(Error::unknown_column(format!("`types` names `{name}`, but the files have no such column{near}")));
+        return Err(Error::unknown_column(format!(
+            "`types` names `{name}`, but the files have no such column{near}"
+        )));
     }
-    let mut fields: Vec<_> = united.iter().map(|found| Field::new(&found.in_table, found.data_type(), true)).collect();
+    let mut fields: Vec<_> =
+        united.iter().map(|found| Field::new(&found.in_table, found.data_type(), true)).collect();
     if fields.is_empty() {
         let columns = options.target.iter().flat_map(|table| table.fields());
         fields.extend(columns.map(|field| Field::new(field.name(), engine_type(field.data_type()), true)));
     }
     if let Some(file) = files.first().filter(|_| fields.is_empty()) {
-        return Err(Error::storage(format!("cannot read {}: it is empty, so its columns are unknown", file.location)));
+        return Err(Error::storage(format!(
+            "cannot read {}: it is empty, so its columns are unknown",
+            file.location
+        )));
     }
     Ok((Schema::new(fields), TextFormat(layouts), splits))
 }
@@ -113,16 +124,25 @@ impl Found {
     /// session's zone.
     fn data_type(&self) -> DataType {
         match (&self.stated, &self.shape) {
-            (Some(DataType::Timestamp(..)), Shape::Scalar(Kind::Date | Kind::Timestamp)) if !self.spelling.is_inferred => {
+            (Some(DataType::Timestamp(..)), Shape::Scalar(Kind::Date | Kind::Timestamp))
+                if !self.spelling.is_inferred =>
+            {
                 Kind::Timestamp.data_type()
             }
-            (Some(DataType::Timestamp(..)), Shape::Scalar(Kind::ZonedTimestamp)) | (None, _) => self.shape.data_type(),
+            (Some(DataType::Timestamp(..)), Shape::Scalar(Kind::ZonedTimestamp)) | (None, _) => {
+                self.shape.data_type()
+            }
             (Some(stated), _) => stated.clone(),
         }
     }
 }
 
-async fn survey(file: InputFile, format: Format, options: &FileOptions, sampling: Sampling) -> Result<Arc<Surveyed>> {
+async fn survey(
+    file: InputFile,
+    format: Format,
+    options: &FileOptions,
+    sampling: Sampling,
+) -> Result<Arc<Surveyed>> {
     let key = (file.version().clone(), options.clone(), format, sampling.clone());
     if let Some(surveyed) = CACHE.get(&key) {
         return Ok(surveyed);
@@ -139,7 +159,8 @@ async fn survey(file: InputFile, format: Format, options: &FileOptions, sampling
     let delimiter = if let Syntax::Csv(dialect) = &survey.syntax { dialect.delimiter } else { b',' };
     let habits = Habits::new(options, delimiter, profiles);
     let targets = match &options.target {
-        Some(table) => targets(&survey, table).map_err(|error| error.context(format!("cannot load {}", file.input().location())))?,
+        Some(table) => targets(&survey, table)
+            .map_err(|error| error.context(format!("cannot load {}", file.input().location())))?,
         None => Vec::new(),
     };
     let mut columns = Vec::new();
@@ -149,15 +170,23 @@ async fn survey(file: InputFile, format: Format, options: &FileOptions, sampling
             continue;
         };
         let target = targets.get(position);
-        let listed = options.types.iter().find(|(listed, _)| same_name(listed, name)).map(|(_, listed)| listed.clone());
+        let listed = options
+            .types
+            .iter()
+            .find(|(listed, _)| same_name(listed, name))
+            .map(|(_, listed)| listed.clone());
         let stated = target.map(|field| engine_type(field.data_type())).or(listed);
         let stated = stated.or_else(|| options.all_text.then(|| Kind::Text.data_type()));
         let (shape, spelling) = match evidence {
-            Evidence::Json(shape) => (shape.clone(), Spelling { date_order: options.date_order, ..Spelling::default() }),
+            Evidence::Json(shape) => {
+                (shape.clone(), Spelling { date_order: options.date_order, ..Spelling::default() })
+            }
             Evidence::Csv(profile) => match habits.read(profile, stated.as_ref()) {
                 Ok((kind, spelling)) => (Shape::Scalar(kind), spelling),
                 Err(Ambiguity(problem, offset)) => {
-                    return Err(file.error(offset, &format!("column {} (`{name}`): {problem}", position + 1)).await);
+                    return Err(file
+                        .error(offset, &format!("column {} (`{name}`): {problem}", position + 1))
+                        .await);
                 }
             },
         };
@@ -182,10 +211,13 @@ async fn survey(file: InputFile, format: Format, options: &FileOptions, sampling
 fn targets<'a>(survey: &Survey, table: &'a Schema) -> Result<Vec<&'a Field>> {
     let names: Vec<_> = survey.fields.iter().flatten().map(|(name, _)| name).collect();
     let columns = || table.fields().iter().map(AsRef::as_ref);
-    let named = |name: &String| columns().find(|field: &&Field| survey.has_names && same_name(field.name(), name));
+    let named =
+        |name: &String| columns().find(|field: &&Field| survey.has_names && same_name(field.name(), name));
     if matches!(survey.syntax, Syntax::Csv(_)) && names.iter().all(|name| named(name).is_none()) {
         let (found, wanted) = (names.len(), table.fields().len());
-        let mismatch = format!("it has {found} columns and the table has {wanted}; list those that it fills after the table's name");
+        let mismatch = format!(
+            "it has {found} columns and the table has {wanted}; list those that it fills after the table's name"
+        );
         return if found == wanted { Ok(columns().collect()) } else { Err(Error::invalid(mismatch)) };
     }
     let unknown = |name: &String| {

@@ -19,7 +19,11 @@ pub struct Habits<'a> {
 }
 
 impl<'a> Habits<'a> {
-    pub fn new<'p>(options: &'a FileOptions, delimiter: u8, columns: impl Iterator<Item = &'p Profile> + Clone) -> Self {
+    pub fn new<'p>(
+        options: &'a FileOptions,
+        delimiter: u8,
+        columns: impl Iterator<Item = &'p Profile> + Clone,
+    ) -> Self {
         fn agreed<T: PartialEq>(mut proofs: impl Iterator<Item = T>) -> Option<T> {
             proofs.next().filter(|first| proofs.all(|proof| proof == *first))
         }
@@ -50,7 +54,12 @@ impl<'a> Habits<'a> {
         } else if is(DataType::is_temporal, column.is_not_date) {
             let reading = self.date_reading(column)?;
             spelling.date_order = reading.map(|reading| DateOrder::ALL[reading]);
-            reading.map_or_else(|| column.dates.kinds.into_iter().flatten().next(), |reading| column.dates.kinds[reading]).unwrap_or(Kind::Text)
+            reading
+                .map_or_else(
+                    || column.dates.kinds.into_iter().flatten().next(),
+                    |reading| column.dates.kinds[reading],
+                )
+                .unwrap_or(Kind::Text)
         } else if column.is_not_boolean {
             Kind::Text
         } else {
@@ -65,10 +74,18 @@ impl<'a> Habits<'a> {
         Ok(match (self.options.decimal_comma, column.numbers.proven(), &column.numbers.telling) {
             (Some(stated), ..) => Some(stated),
             (_, Some(0), _) => Some(false),
-            (_, Some(_), _) => (is_stated || usual == Some(true) || column.has_commas && self.delimiter != b',').then_some(true),
-            (_, None, Some((value, offset))) if usual.is_none() && (column.has_commas || self.delimiter == b';') => {
+            (_, Some(_), _) => {
+                (is_stated || usual == Some(true) || column.has_commas && self.delimiter != b',')
+                    .then_some(true)
+            }
+            (_, None, Some((value, offset)))
+                if usual.is_none() && (column.has_commas || self.delimiter == b';') =>
+            {
                 let advice = "say which with decimal => '.' or decimal => ','";
-                return Err(Ambiguity(format!("{value:?} could have a decimal mark or a thousands separator; {advice}"), *offset));
+                return Err(Ambiguity(
+                    format!("{value:?} could have a decimal mark or a thousands separator; {advice}"),
+                    *offset,
+                ));
             }
             _ => Some(usual.unwrap_or_default()),
         })
@@ -84,7 +101,9 @@ impl<'a> Habits<'a> {
                 Err(Ambiguity(format!("{value:?} could be more than one date; {advice}"), *offset))
             }
             // Dates such as 01/01/2026 are the same in every order that they fit.
-            (None, None) if column.dates.kinds.contains(&None) => Ok(column.dates.kinds.iter().position(Option::is_some)),
+            (None, None) if column.dates.kinds.contains(&None) => {
+                Ok(column.dates.kinds.iter().position(Option::is_some))
+            }
             (reading, _) => Ok(reading),
         }
     }

@@ -48,10 +48,16 @@ impl Sampling {
     }
 
     /// The text at each place after `read` bytes where the file should be split, with its offset.
-    pub async fn windows(&mut self, file: &TextFile, read: u64, is_whole: bool) -> Result<Vec<(u64, Vec<u8>)>> {
+    pub async fn windows(
+        &mut self,
+        file: &TextFile,
+        read: u64,
+        is_whole: bool,
+    ) -> Result<Vec<(u64, Vec<u8>)>> {
         let (size, is_seekable) = (file.input().size(), file.form.is_seekable());
         if !is_whole {
-            let text_bytes = if is_seekable { size } else { read.max(size.saturating_mul(COMPRESSION_RATIO)) };
+            let text_bytes =
+                if is_seekable { size } else { read.max(size.saturating_mul(COMPRESSION_RATIO)) };
             self.rows = (self.rows as f64 * text_bytes as f64 / read.max(1) as f64) as u64;
         }
         if !is_seekable {
