@@ -14,7 +14,7 @@ use linn_common::{Error, PartitionField, Result, Transform, did_you_mean};
 use super::commit::{Attempt, Operation, Premise};
 use super::{check_policy, defaults, evolve, invalid, lenient, metadata, types};
 use crate::catalog::{Catalog, Ident, Site, Versioned};
-use crate::storage::canonical;
+use crate::storage::{absolute, canonical, local_path};
 use crate::{Alteration, PartitionFieldRef, SortField, TableDefinition, data};
 
 const FORMAT_VERSION: &str = "format-version";
@@ -42,7 +42,14 @@ pub(crate) async fn stage(
     let format_version = asked.or(base.map(TableMetadata::format_version)).unwrap_or(FormatVersion::V2);
     let upgrade = TableUpdate::UpgradeFormatVersion { format_version: format_version.max(FormatVersion::V2) };
     let mut schema = types::from_arrow(&definition.schema, base.map_or(0, TableMetadata::last_column_id))?;
-    let location = definition.location.as_deref().map(|location| location.trim_end_matches('/'));
+    // A relative path would mean another folder to each process that starts elsewhere.
+    let location = match definition.location.as_deref() {
+        Some(location) if local_path(location).is_some_and(|path| path.is_relative()) => {
+            Some(absolute(location)?)
+        }
+        other => other.map(String::from),
+    };
+    let location = location.as_deref().map(|location| location.trim_end_matches('/'));
     let (mut premise, storage) = match replaced {
         Some(Versioned { metadata: base, storage, .. }) => {
             lenient::check_changeable(base)?;

@@ -169,6 +169,17 @@ async fn overwrites_and_compactions_lose_no_other_write() {
 }
 
 #[tokio::test]
+async fn a_compaction_does_not_hide_a_later_delete() {
+    let lake = two_partitions("serializable").await;
+    let (write, reports) = begin(&lake.warehouse, Deed::Merge("a")).await;
+    for deed in [Deed::Compact("b"), Deed::Delete("b")] {
+        let (other, other_reports) = begin(&lake.warehouse, deed).await;
+        other.commit(other_reports).await.unwrap();
+    }
+    assert_fails(write.commit(reports).await, "deleted rows of `");
+}
+
+#[tokio::test]
 async fn a_change_cannot_follow_a_rollback() {
     let lake = two_partitions("snapshot").await;
     let first = lake.snapshot_id().await;

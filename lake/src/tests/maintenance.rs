@@ -60,6 +60,29 @@ async fn until_published(lake: &Lake, pins: usize) {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_narrowed_search_spares_a_nested_table() {
+    let lake = Lake::with_table(&[]).await;
+    let (warehouse, outer) = (&lake.warehouse, lake.table().await);
+    let folder = format!("{}/inner", outer.description().unwrap().location);
+    let inner = TableDefinition { location: Some(folder.clone()), ..definition(&[]) };
+    warehouse.create_table(&name("inner"), &inner, IfExists::Fail).await.unwrap();
+    insert(warehouse, &warehouse.table(&name("inner")).await.unwrap(), rows([0])).await.unwrap();
+    let search = OrphanSearch { older_than_ms: Some(i64::MAX), location: Some(format!("{folder}/data")) };
+    assert!(warehouse.remove_orphan_files(&outer, &search, &for_real()).await.unwrap().is_empty());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_link_that_leads_to_live_files_is_no_orphan() {
+    let lake = Lake::with_table(&[]).await;
+    lake.insert([0]).await;
+    let (data, moved) =
+        (lake.files(".parquet")[0].parent().unwrap().to_owned(), lake.folder.path().join("disk"));
+    std::fs::rename(&data, &moved).unwrap();
+    std::os::unix::fs::symlink(&moved, &data).unwrap();
+    assert!(remove_orphans(&lake.warehouse).await.is_empty());
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_snapshot_that_is_being_read_does_not_expire() {
     for is_elsewhere in [false, true] {
         let lake = Lake::with_table(&[]).await;

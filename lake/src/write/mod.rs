@@ -212,7 +212,11 @@ impl Write {
                     self.has_unreported.store(true, Relaxed);
                     return Ok(Step::Rewrite(Box::new(self)));
                 }
-                Ok(false) => self.publish().await,
+                Ok(false) => {
+                    // A runtime that stops drops this task, perhaps after the catalog has taken the commit.
+                    self.keeps_files = true;
+                    self.publish().await
+                }
                 Err(error) => Err(error.into()),
             };
             self.keeps_files = outcome.as_ref().map_or_else(|failure| failure.may_have_committed, |_| true);

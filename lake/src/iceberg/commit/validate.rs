@@ -111,7 +111,10 @@ impl Validation<'_> {
         added.retain(|file| is_its_own(file.entry, file.file()) && !is_harmless(file.file()));
         let (deletes, data): (Vec<_>, Vec<_>) = added.into_iter().partition(|file| file.entry.holds_deletes);
         if !deletes.is_empty() {
-            let read = if guards_rows { self.read.data_files(&predicate).await? } else { Vec::new() };
+            // The files are the snapshot's, since a compaction may have moved the rows that were read.
+            let list = if guards_rows { table.files.manifest_list(snapshot).await? } else { Vec::new() };
+            let mut read = table.select(&predicate, &list).await?;
+            read.retain(|file| !file.entry.holds_deletes);
             let index = DeleteIndex::new(table, deletes);
             let files =
                 self.named.iter().map(|file| (file, "changes")).chain(read.iter().map(|file| (file, "read")));

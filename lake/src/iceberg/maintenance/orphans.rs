@@ -4,6 +4,7 @@
 //! are read, either pinned its files or ended; and if it has committed, the table that is loaded last shows it.
 
 use std::collections::HashSet;
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use chrono::{DateTime, Utc};
@@ -34,7 +35,8 @@ pub(crate) async fn remove_orphans(
     check_owns_files(&target.table)?;
     let (root, folder) = folders(&target.table, search.location.as_deref(), deletion)?;
     let older_than = search.older_than_ms.unwrap_or_else(|| now_ms() - USUAL_AGE_MS);
-    let listed = target.table.files.storage.list(&folder).await?;
+    // The metadata that shows files to be another table's may lie outside the part that is searched.
+    let listed = target.table.files.storage.list(&root).await?;
     let pinned_by = tokio::time::Instant::now() + GRACE;
 
     let mut reach = Reach::new(&target.table, deletion.crew);
@@ -51,7 +53,7 @@ pub(crate) async fn remove_orphans(
     if orphans.iter().any(|file| is_metadata(&file.location)) {
         check_unshared(target).await?;
     }
-    orphans.retain(|file| is_old(file));
+    orphans.retain(|file| is_old(file) && inside(&folder, &file.location).is_some());
     if orphans.is_empty() {
         return Ok(Vec::new());
     }
@@ -68,10 +70,14 @@ pub(crate) async fn remove_orphans(
     // The table may spell a file's folder in another way, through a link or another name of the server.
     let seen: HashSet<_> = listed.iter().map(|file| canonical(&file.location)).collect();
     let elsewhere: HashSet<_> = reach.files.difference(&seen).map(|location| name(location)).collect();
+    // A link to a folder is listed as a file, and the files behind it are not listed.
+    let links: HashSet<&Path> =
+        reach.files.difference(&seen).flat_map(|location| Path::new(location).ancestors()).collect();
     let version = version_number(&table.source.location);
     let is_in_use = |location: &str| {
         reach.files.contains(&canonical(location))
             || elsewhere.contains(name(location))
+            || links.contains(Path::new(&canonical(location)))
             || needs.iter().filter_map(|need| need.file_prefix.as_deref()).any(|prefix| name(location).contains(prefix))
             // A commit that is under way has written it.
             || (is_metadata(location) && version_number(location) > version)
