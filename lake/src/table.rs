@@ -111,6 +111,7 @@ fn grouping(split: &Split) -> impl Iterator<Item = &PartitionValue> {
         .partition
         .iter()
         .filter(|part| !matches!(part.value, ScalarValue::Float32(_) | ScalarValue::Float64(_)))
+        .filter(|part| !part.has_wrapped())
 }
 
 impl Table {

@@ -29,11 +29,13 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// An address that has not been called for this long may be that of an executor that has left.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 
+/// The connections to one executor, and the time of their last use.
+type Pool = (Vec<Arc<Channel>>, Instant);
+
 pub(crate) struct Connections {
     network: Handle,
     credentials: Credentials,
-    /// Each with the time of its last use.
-    by_address: Mutex<HashMap<String, (Vec<Arc<Channel>>, Instant)>>,
+    by_address: Mutex<HashMap<String, Pool>>,
 }
 
 /// The right to one stream of a connection.

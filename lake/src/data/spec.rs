@@ -195,6 +195,22 @@ impl ScanSpec {
     }
 }
 
+impl PartitionValue {
+    /// Truncating the lowest integers wraps around. The result is no multiple of the width, and neither a wider
+    /// type nor a greater width gives the same for those rows.
+    pub(crate) fn has_wrapped(&self) -> bool {
+        match (self.field.transform, &self.value) {
+            (Transform::Truncate(width), ScalarValue::Int32(Some(value))) => {
+                i64::from(*value).checked_rem(width.into()) != Some(0)
+            }
+            (Transform::Truncate(width), ScalarValue::Int64(Some(value))) => {
+                value.checked_rem(width.into()) != Some(0)
+            }
+            _ => false,
+        }
+    }
+}
+
 impl Split {
     /// A whole unpartitioned file.
     pub fn whole(path: impl Into<String>, file_size: u64, rows: u64) -> Self {

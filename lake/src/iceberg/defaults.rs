@@ -135,6 +135,8 @@ fn from_value(value: Value, data_type: &PrimitiveType) -> Option<PrimitiveLitera
         {
             return None;
         }
+        // The library panics when it writes a fraction of a second before 1970.
+        (Value::Int(micros), Timestamptz) if micros % 1_000_000 < 0 => return None,
         (Value::Int(micros), Time) if !(0..MICROS_PER_DAY).contains(&micros) => return None,
         (Value::Float(value), _) if !value.is_finite() => return None,
         (Value::Int(value), Boolean) => PrimitiveLiteral::Boolean(value != 0),

@@ -47,6 +47,13 @@ fn check_assignable(from: &DataType, to: &DataType) -> Result<()> {
         (DataType::List(given) | DataType::LargeList(given), DataType::List(item)) => {
             check_assignable(given.data_type(), item.data_type())
         }
+        (DataType::Map(given, _), DataType::Map(entries, _)) => {
+            match (given.data_type(), entries.data_type()) {
+                (DataType::Struct(given), DataType::Struct(pair)) => (given.iter().zip(pair.iter()))
+                    .try_for_each(|(given, field)| check_assignable(given.data_type(), field.data_type())),
+                _ => Ok(()),
+            }
+        }
         _ if (from.is_numeric() && is_no_number(to)) || (is_no_number(from) && to.is_numeric()) => {
             let (from, to) = (type_name(from), type_name(to));
             Err(Error::invalid(format!("it is of type {to}, and the value is of type {from}")))

@@ -64,6 +64,10 @@ impl Binder<'_> {
                     let count = merged("count", argument.clone(), "sum")?;
                     when(count.clone().is_not_null(), count).otherwise(lit(0_i64))?
                 }
+                // The sum and the count would each draw their own rows.
+                "avg" if call.params.filter.as_ref().is_some_and(|filter| filter.is_volatile()) => {
+                    return Ok(None);
+                }
                 "avg" => {
                     let Some(addend) = addend(argument, &argument_type) else { return Ok(None) };
                     // The sum is NULL wherever the count is zero.

@@ -33,7 +33,7 @@ impl Parser<'_> {
     }
 
     fn argument_name(&mut self) -> Result<Option<String>> {
-        if !self.rest().get(1).is_some_and(|second| second.token == Token::RArrow) {
+        if self.rest().get(1).is_none_or(|second| second.token != Token::RArrow) {
             return Ok(None);
         }
         let name = self.identifier()?.text.to_lowercase();

@@ -96,8 +96,8 @@ struct SplitReader {
 }
 
 enum Source {
-    Parquet(ParquetSplit),
-    Text(TextSplit),
+    Parquet(Box<ParquetSplit>),
+    Text(Box<TextSplit>),
     RuledOut,
 }
 
@@ -149,11 +149,11 @@ impl Source {
             scan.metrics.files.fetch_add(1, Ordering::Relaxed);
         }
         Ok(match &scan.spec.format {
-            FileFormat::Parquet => Self::Parquet(ParquetSplit::open(scan, split, file).await?),
+            FileFormat::Parquet => Self::Parquet(ParquetSplit::open(scan, split, file).await?.into()),
             FileFormat::Text(_) if split.key_range.is_some() => {
                 return Err(Error::internal("a text file cannot be cut by key"));
             }
-            FileFormat::Text(format) => Self::Text(TextSplit::open(split, format, file)?),
+            FileFormat::Text(format) => Self::Text(TextSplit::open(split, format, file)?.into()),
         })
     }
 }

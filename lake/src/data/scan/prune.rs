@@ -44,7 +44,8 @@ pub fn partition_may_match(scan: &Scan, split: &Split) -> Result<bool> {
             return Ok(false);
         }
         let position = scan.positions[step.columns[0]];
-        for part in split.partition.iter().filter(|part| part.field.column == position) {
+        for part in split.partition.iter().filter(|part| part.field.column == position && !part.has_wrapped())
+        {
             if !partition_may_hold(keys.as_ref(), part.field.transform, &part.value)? {
                 return Ok(false);
             }

@@ -83,8 +83,8 @@ async fn positions_count_from_the_start_of_the_file_whatever_is_pruned() {
         let split = Split { deletes, removed: third(2).collect(), ..whole.clone() };
         assert_eq!(deleted_positions(&spec.storage, &split).await.unwrap(), deleted);
         let splits = split.divide(&[4, whole.file_size / 2], 1);
-        let cases: [(Vec<Expr>, fn(i64) -> bool); 3] = [
-            (Vec::new(), |_| true),
+        let cases: [(_, fn(_) -> _); 3] = [
+            (Vec::new(), |_: i64| true),
             (vec![col("kind").eq(lit(1_i64))], |n| n % 3 == 1),
             (vec![col("n").gt(lit(25_000_i64)), col("text").is_not_null()], |n| n > 25_000 && n % 7 != 0),
         ];

@@ -47,7 +47,7 @@ pub(in crate::iceberg) async fn extend(
             ..before
         });
         let Some(added) = new.columns.get(position).filter(|_| new.rows > 0) else {
-            return Some((*id, before?));
+            return before.map(|before| (*id, before));
         };
         let nothing = StoredColumn { is_complete: kept == 0, ..StoredColumn::default() };
         Some((*id, add_rows(before.unwrap_or(nothing), added, new.rows)))

@@ -65,7 +65,10 @@ impl Function {
                 Some(shift @ 1..) => (pick(shift)?, rows(Following(one), Following(unbounded))),
                 Some(shift) => (pick(shift)?, rows(Preceding(unbounded), Preceding(one))),
                 None => {
-                    return Err(Error::resources(format!("the rows of `{}` do not fit in memory", call.name)));
+                    return Err(Error::resources(format!(
+                        "the rows of `{}` do not fit in memory",
+                        call.name
+                    )));
                 }
             },
         };

@@ -66,7 +66,12 @@ impl Binder<'_> {
             let is_open = choice_among(rows, &clauses[..at])?.is_null();
             let reaches =
                 if rows.kinds.len() > 1 { rows.is(clauses[at].when)?.and(is_open) } else { is_open };
-            self.apply_where(rows, applies, reaches)?;
+            self.apply_where(rows, applies, reaches.clone())?;
+            // The choice and the guards of later clauses must see the same draw.
+            if let Some(condition) = clauses[at].condition.take_if(|condition| condition.is_volatile()) {
+                let holds = self.add_column(rows, "holds", first_of(vec![(reaches, condition)], None))?;
+                clauses[at].condition = Some(holds.expr());
+            }
         }
         let is_total = |when: &When| clauses.iter().any(|it| it.when == *when && it.condition.is_none());
         let acts_on_all = rows.kinds.iter().all(is_total) && clauses.iter().all(acts);
